@@ -1,0 +1,143 @@
+//! The GPUs that a user names.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::{Error, Gpu, NativeGpus, Sm, Target, words};
+
+/// A list such as `L4,H100`, `"RTX 4090"`, `sm_90`, `9.0`, `native` or `all`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuSet {
+    pub named: BTreeSet<Sm>,
+    /// Every known GPU, and future ones.
+    pub all: bool,
+}
+
+impl GpuSet {
+    pub fn everything() -> Self {
+        Self { named: BTreeSet::new(), all: true }
+    }
+
+    pub fn parse(text: &str, native: NativeGpus) -> Result<Self, Error> {
+        let mut set = Self::default();
+        let words = words::split(text);
+        let mut rest = words.as_slice();
+        while let [word, after @ ..] = rest {
+            if let Some((sm, count)) = Gpu::named_by(rest) {
+                set.named.insert(sm);
+                rest = &rest[count..];
+                continue;
+            }
+            if word.eq_ignore_ascii_case("all") {
+                set.all = true;
+            } else if word.eq_ignore_ascii_case("native") {
+                set.named.extend(native().map_err(|why| Error::new(word, why))?);
+            } else if let Ok(target) = word.parse() {
+                set.named.insert(known(word, target)?);
+            } else {
+                return Err(unknown(word, after.first().copied()));
+            }
+            rest = after;
+        }
+        if set == Self::default() {
+            return Err(Error::new(text, "the list names no GPU"));
+        }
+        Ok(set)
+    }
+}
+
+/// `90a` names the same GPU as `90`. A GPU newer than the table is taken on trust.
+fn known(word: &str, Target { sm, .. }: Target) -> Result<Sm, Error> {
+    let table = Gpu::all();
+    if Gpu::find(sm).is_some() || (table.iter().all(|gpu| gpu.sm < sm) && sm.0 < 300) {
+        return Ok(sm);
+    }
+    let nearest = match sm.0 {
+        300.. => Gpu::nearest_product(&format!("RTX {word}")),
+        number => {
+            let meant = if number < 20 { number * 10 } else { number };
+            table.iter().min_by_key(|gpu| gpu.sm.0.abs_diff(meant)).map(|gpu| gpu.sm.to_string())
+        }
+    };
+    Err(Error::new(word, "no GPU has this compute capability").suggest(nearest))
+}
+
+fn unknown(word: &str, next: Option<&str>) -> Error {
+    let generation: Vec<_> = (Gpu::all().iter())
+        .filter(|gpu| gpu.generation.eq_ignore_ascii_case(word) && !gpu.tegra)
+        .map(|gpu| gpu.sm.to_string())
+        .collect();
+    if !generation.is_empty() {
+        return Error::new(word, "this is a generation, not a GPU").suggest(Some(generation.join(",")));
+    }
+    let name = match next {
+        Some(number) if ["rtx", "gtx", "jetson"].contains(&words::squash(word).as_str()) => format!("{word} {number}"),
+        _ => word.to_owned(),
+    };
+    Error::new(&name, "not a known GPU (a compute capability such as sm_90 also works)")
+        .suggest(Gpu::nearest_product(&name))
+}
+
+impl FromIterator<Sm> for GpuSet {
+    fn from_iter<I: IntoIterator<Item = Sm>>(sms: I) -> Self {
+        Self { named: sms.into_iter().collect(), all: false }
+    }
+}
+
+impl fmt::Display for GpuSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.named.iter().map(Sm::to_string).chain(self.all.then(|| "all".to_owned()));
+        f.write_str(&names.collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<String, Error> {
+        GpuSet::parse(text, &|| Ok(vec![Sm(75)])).map(|set| set.to_string())
+    }
+
+    #[test]
+    fn every_spelling_names_the_same_gpu() {
+        for text in [
+            "H100",
+            "h100",
+            "sm_90",
+            "SM90",
+            "90",
+            "9.0",
+            "90a",
+            " 'H100', ",
+            "NVIDIA H100 80GB HBM3",
+            "H100-SXM5-80GB",
+        ] {
+            assert_eq!(parse(text).as_deref(), Ok("sm_90"), "{text}");
+        }
+        for text in ["RTX 4090", "rtx4090", "NVIDIA GeForce RTX 4070 Ti SUPER", "RTX 6000 Ada Generation", "rtx-4070ti"]
+        {
+            assert_eq!(parse(text).as_deref(), Ok("sm_89"), "{text}");
+        }
+        assert_eq!(parse("Quadro RTX 6000").as_deref(), Ok("sm_75"));
+        assert_eq!(parse("Jetson Orin Nano").as_deref(), Ok("sm_87"));
+    }
+
+    #[test]
+    fn lists_mix_forms_and_sort_by_number() {
+        assert_eq!(parse("B200;RTX 3090, 8.0 native").as_deref(), Ok("sm_75,sm_80,sm_86,sm_100"));
+        assert_eq!(parse("A10 A100 ALL").as_deref(), Ok("sm_80,sm_86,all"));
+        assert_eq!(parse("sm_130").as_deref(), Ok("sm_130"));
+    }
+
+    #[test]
+    fn mistakes_get_a_suggestion() {
+        for (text, nearest) in
+            [("H1000", "H100"), ("9", "sm_90"), ("91", "sm_90"), ("4090", "RTX 4090"), ("Ampere", "sm_80,sm_86")]
+        {
+            assert_eq!(parse(text).unwrap_err().nearest.as_deref(), Some(nearest), "{text}");
+        }
+        assert!(parse(" , ").is_err());
+    }
+}

@@ -1,0 +1,157 @@
+//! Reading a list word by word.
+
+use super::{ArchList, Dialect, Item, keywords};
+use crate::{Code, Error, Gpu, Kind, NativeGpus, Target, Toolkit, Variant, words};
+
+#[derive(Clone, Copy)]
+pub(super) struct Parser<'a> {
+    pub from: Option<Dialect>,
+    pub toolkit: Option<&'a Toolkit>,
+    pub native: NativeGpus<'a>,
+}
+
+/// Variables that are often pasted along with their value.
+const VARIABLES: [(&str, Dialect); 5] = [
+    ("-dcmake_cuda_architectures", Dialect::Cmake),
+    ("cmake_cuda_architectures", Dialect::Cmake),
+    ("cudaarchs", Dialect::Cmake),
+    ("torch_cuda_arch_list", Dialect::Torch),
+    ("-dtorch_cuda_arch_list", Dialect::Torch),
+];
+
+impl Parser<'_> {
+    pub(super) fn list(mut self, text: &str) -> Result<ArchList, Error> {
+        let words = words::split(text);
+        let mut rest = words.as_slice();
+        if let Some((_, dialect)) =
+            rest.first().and_then(|first| VARIABLES.iter().find(|(name, _)| first.eq_ignore_ascii_case(name)))
+        {
+            self.from.get_or_insert(*dialect);
+            rest = &rest[1..];
+        }
+        let mut list = ArchList::default();
+        let mut flags = super::nvcc_flags::Flags::default();
+        while let [word, after @ ..] = rest {
+            if word.starts_with('-') {
+                rest = flags.read(word, after)?;
+                continue;
+            }
+            let (items, count) = match Gpu::named_by(rest) {
+                Some((sm, count)) => (vec![Item::new(sm.into(), Kind::Cubin)], count),
+                None => (self.word(word)?, 1),
+            };
+            list.items.extend(self.buildable(&rest[..count].join(" "), items)?);
+            rest = &rest[count..];
+        }
+        list.items.extend(flags.items(self)?);
+        if list.items.is_empty() {
+            return Err(Error::new(text, "the list names no architecture"));
+        }
+        Ok(list)
+    }
+
+    pub(super) fn word(self, word: &str) -> Result<Vec<Item>, Error> {
+        let lower = word.to_ascii_lowercase();
+        if let Ok(code) = lower.parse::<Code>() {
+            return Ok(vec![Item::new(code.target, code.kind)]);
+        }
+        if let Some(items) = numbered(&lower) {
+            return Ok(items);
+        }
+        if lower == "native" || lower == "auto" {
+            let gpus = (self.native)().map_err(|why| Error::new(word, why))?;
+            return Ok(gpus.into_iter().map(|sm| Item::new(sm.into(), Kind::Cubin)).collect());
+        }
+        keywords::expand(word, self.from, self.toolkit)?.ok_or_else(|| self.unknown(word))
+    }
+
+    /// Refuses targets that the toolkit, or without one every toolkit, lacks.
+    pub(super) fn buildable(self, word: &str, items: Vec<Item>) -> Result<Vec<Item>, Error> {
+        for target in items.iter().flat_map(|item| [item.code.target, item.via]) {
+            if self.builds(target) {
+                continue;
+            }
+            let mut able =
+                Toolkit::all().iter().filter(|toolkit| toolkit.builds(target)).map(|toolkit| toolkit.version);
+            let problem = match (self.toolkit, able.clone().next(), able.next_back()) {
+                (Some(ours), Some(first), _) if ours.version < first => {
+                    format!("CUDA {} cannot build {target}, which needs {first} or newer", ours.version)
+                }
+                (Some(ours), _, Some(last)) => {
+                    format!("CUDA {} cannot build {target}, which needs {last} or older", ours.version)
+                }
+                _ => format!("no CUDA release builds {target}"),
+            };
+            return Err(Error::new(word, problem).suggest(self.nearest(target).map(|near| respell(word, target, near))));
+        }
+        if let Some(item) = items.iter().find(|item| item.via.sm > item.code.target.sm) {
+            return Err(Error::new(
+                word,
+                format!("{} cannot be built from the newer compute_{}", item.code, item.via.number()),
+            ));
+        }
+        Ok(items)
+    }
+
+    fn builds(self, target: Target) -> bool {
+        match self.toolkit {
+            Some(toolkit) => toolkit.builds(target),
+            None => Toolkit::all().iter().any(|toolkit| toolkit.builds(target)),
+        }
+    }
+
+    fn nearest(self, wanted: Target) -> Option<Target> {
+        let number = match wanted.sm.0 {
+            // The name that the other CUDA major version gives to Jetson Thor.
+            101 => 110,
+            110 => 101,
+            major @ ..20 => major * 10,
+            number => number,
+        };
+        (Gpu::all().iter())
+            .flat_map(|gpu| [wanted.variant, Variant::Plain].map(|variant| Target { sm: gpu.sm, variant }))
+            .filter(|&target| self.builds(target))
+            .min_by_key(|target| target.sm.0.abs_diff(number))
+    }
+
+    fn unknown(self, word: &str) -> Error {
+        let mut spellings: Vec<String> = keywords::names().chain(Gpu::products()).map(str::to_owned).collect();
+        for gpu in Gpu::all() {
+            for variant in [Variant::Plain, Variant::Specific, Variant::Family] {
+                let target = Target { sm: gpu.sm, variant };
+                if self.builds(target) {
+                    let (number, dotted) = (target.number(), target.dotted());
+                    spellings.extend(["", "-real", "-virtual"].map(|suffix| format!("{number}{suffix}")));
+                    spellings.extend(["", "+PTX"].map(|suffix| format!("{dotted}{suffix}")));
+                    spellings.extend(["sm_", "compute_"].map(|prefix| format!("{prefix}{number}")));
+                }
+            }
+        }
+        Error::new(word, "not an architecture, keyword or GPU")
+            .suggest(words::closest(word, spellings.iter().map(String::as_str)))
+    }
+}
+
+/// `80`, `80-real`, `80-virtual`, `8.6`, `8.6+PTX` and `2.1(2.0)`.
+fn numbered(word: &str) -> Option<Vec<Item>> {
+    let suffixes: [(&str, &[Kind]); 4] = [
+        ("-real", &[Kind::Cubin]),
+        ("-virtual", &[Kind::Ptx]),
+        ("+ptx", &[Kind::Cubin, Kind::Ptx]),
+        ("", if word.contains('.') { &[Kind::Cubin] } else { &[Kind::Cubin, Kind::Ptx] }),
+    ];
+    let (number, kinds) = suffixes.into_iter().find_map(|(suffix, kinds)| Some((word.strip_suffix(suffix)?, kinds)))?;
+    let (real, via) = number.strip_suffix(')').and_then(|inner| inner.split_once('(')).unwrap_or((number, number));
+    let (real, via): (Target, Target) = (real.parse().ok()?, via.parse().ok()?);
+    let item = |&kind: &Kind| Item { code: Code { target: if kind == Kind::Ptx { via } else { real }, kind }, via };
+    Some(kinds.iter().map(item).collect())
+}
+
+/// `word` with another target in it, in the same dialect.
+fn respell(word: &str, old: Target, new: Target) -> String {
+    let lower = word.to_ascii_lowercase();
+    [(old.dotted(), new.dotted()), (old.number(), new.number())]
+        .into_iter()
+        .find(|(old, _)| lower.contains(old) && Gpu::named_by(&[word]).is_none())
+        .map_or_else(|| new.number(), |(old, new)| lower.replace(&old, &new).replace("+ptx", "+PTX"))
+}

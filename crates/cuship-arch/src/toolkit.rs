@@ -1,0 +1,178 @@
+//! CUDA releases, and the drivers that they need.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use crate::{Error, Sm, Target, Variant};
+
+/// The major and minor number of a CUDA release or of the PTX language.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub u16, pub u16);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+impl FromStr for Version {
+    type Err = Error;
+
+    /// Reads `13`, `13.0` or `13.0.88`.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let numbers: Result<Vec<u16>, _> = text.trim().split('.').map(str::parse).collect();
+        match numbers.as_deref() {
+            Ok([major]) => Ok(Self(*major, 0)),
+            Ok([major, minor, ..]) => Ok(Self(*major, *minor)),
+            _ => Err(Error::new(text, "not a version such as 12.8")),
+        }
+    }
+}
+
+/// A branch of NVIDIA's driver: 535 stands for every 535.x.y.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Driver(pub u16);
+
+impl Driver {
+    /// The first branch that unpacks zstd images.
+    pub const ZSTD: Self = Self(550);
+
+    /// The first branch that compiles this version of PTX.
+    pub fn for_ptx(ptx: Version) -> Self {
+        Self::first(|toolkit| toolkit.ptx >= ptx)
+    }
+
+    /// The first branch that runs machine code from any release with this major number.
+    pub fn for_cuda_major(major: u16) -> Self {
+        Self::first(|toolkit| toolkit.version.0 >= major)
+    }
+
+    /// The first branch that knows this GPU.
+    pub fn for_gpu(gpu: Sm) -> Option<Self> {
+        TOOLKITS.iter().find(|toolkit| toolkit.sms.contains(&gpu)).map(|toolkit| toolkit.driver)
+    }
+
+    /// The branch that came with this CUDA version, as `cuDriverGetVersion` reports it.
+    pub fn with_cuda(version: Version) -> Self {
+        Self::last(|toolkit| toolkit.version <= version).driver
+    }
+
+    /// The newest release whose PTX this branch compiles.
+    pub fn toolkit(self) -> &'static Toolkit {
+        Self::last(|toolkit| toolkit.driver <= self)
+    }
+
+    fn first(wanted: impl Fn(&Toolkit) -> bool) -> Self {
+        let past_the_table = Self(Toolkit::newest().driver.0 + 1);
+        TOOLKITS.iter().find(|toolkit| wanted(toolkit)).map_or(past_the_table, |toolkit| toolkit.driver)
+    }
+
+    fn last(wanted: impl Fn(&Toolkit) -> bool) -> &'static Toolkit {
+        TOOLKITS.iter().rfind(|toolkit| wanted(toolkit)).unwrap_or(&TOOLKITS[0])
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Driver {
+    type Err = Error;
+
+    /// Reads `535`, `R535` or `535.104.05`.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().trim_start_matches(['r', 'R']).parse() {
+            Ok(Version(branch @ 300.., _)) => Ok(Self(branch)),
+            Ok(cuda @ Version(8..100, _)) => Err(Error::new(text, "this is a CUDA version, not a driver's")
+                .suggest(Some(Self::with_cuda(cuda).to_string()))),
+            _ => Err(Error::new(text, "not a driver version such as 535 or 535.104.05")),
+        }
+    }
+}
+
+/// A release of the CUDA toolkit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Toolkit {
+    pub version: Version,
+    pub driver: Driver,
+    pub ptx: Version,
+    /// What `nvcc --list-gpu-code` prints.
+    pub sms: BTreeSet<Sm>,
+}
+
+static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
+    const VALID: &str = "data/toolkits.txt is well formed";
+    let mut sms = BTreeSet::new();
+    crate::rows(include_str!("../data/toolkits.txt"))
+        .map(|row| {
+            for change in row[3].split_whitespace() {
+                let sm = change[1..].parse().expect(VALID);
+                if change.starts_with('+') {
+                    sms.insert(sm)
+                } else {
+                    sms.remove(&sm)
+                };
+            }
+            Toolkit {
+                version: row[0].parse().expect(VALID),
+                driver: Driver(row[1].parse().expect(VALID)),
+                ptx: row[2].parse().expect(VALID),
+                sms: sms.clone(),
+            }
+        })
+        .collect()
+});
+
+impl Toolkit {
+    /// Every known release, oldest first.
+    pub fn all() -> &'static [Self] {
+        &TOOLKITS
+    }
+
+    pub fn newest() -> &'static Self {
+        &TOOLKITS[TOOLKITS.len() - 1]
+    }
+
+    pub fn find(version: Version) -> Result<&'static Self, Error> {
+        let nearest = Driver::last(|toolkit| toolkit.version <= version);
+        if nearest.version == version {
+            return Ok(nearest);
+        }
+        Err(Error::new(&version.to_string(), "not a known CUDA release").suggest(Some(nearest.version.to_string())))
+    }
+
+    pub fn builds(&self, target: Target) -> bool {
+        self.sms.contains(&target.sm)
+            && match target.variant {
+                Variant::Plain => true,
+                Variant::Specific => target.sm >= Sm(90) && self.version >= Version(12, 0),
+                Variant::Family => target.sm >= Sm(100) && self.version >= Version(12, 9),
+            }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drivers_follow_the_table() {
+        assert_eq!(Driver::for_ptx(Version(8, 7)), Driver(570));
+        assert_eq!(Driver::for_ptx(Version(8, 5)), Driver(555));
+        assert_eq!(Driver::for_cuda_major(12), Driver(525));
+        assert_eq!(Driver(565).toolkit().version, Version(12, 6));
+        assert!(Driver::for_ptx(Version(99, 0)) > Toolkit::newest().driver);
+    }
+
+    #[test]
+    fn a_cuda_version_is_not_taken_for_a_driver() {
+        assert_eq!("535.104.05".parse(), Ok(Driver(535)));
+        assert_eq!("R550".parse(), Ok(Driver(550)));
+        assert_eq!("12.2".parse::<Driver>().unwrap_err().nearest.as_deref(), Some("535"));
+    }
+}

@@ -1,0 +1,48 @@
+//! DLLs, programs and objects for Windows, which are read but never rewritten.
+
+use object::{Architecture, FileKind, Object as _, ObjectSection as _};
+
+use crate::{Cpu, Error, Section};
+
+pub(crate) fn may_be(head: &[u8]) -> bool {
+    let x86_64_object = [0x64, 0x86];
+    let arm64_object = [0x64, 0xaa];
+    let big_object = [0, 0, 0xff, 0xff, 2, 0];
+    [b"MZ".as_slice(), &x86_64_object, &arm64_object, &big_object].iter().any(|magic| head.starts_with(magic))
+}
+
+/// `None` for files of any other format.
+pub(crate) fn read(data: &[u8]) -> Result<Option<(Cpu, Vec<Section<'_>>)>, Error> {
+    if !may_be(data) {
+        return Ok(None);
+    }
+    let file = match (FileKind::parse(data), object::File::parse(data)) {
+        (_, Ok(file)) => file,
+        (Ok(FileKind::Pe32 | FileKind::Pe64), Err(error)) => return Err(Error::Windows(error.to_string())),
+        // Two bytes of magic are easily met by chance.
+        _ => return Ok(None),
+    };
+    let mut sections = Vec::new();
+    let mut searched = 0;
+    for section in file.sections().filter(|section| section.kind() != object::SectionKind::Text) {
+        let Some((offset, size)) = section.file_range() else { continue };
+        let name = section.name().unwrap_or("(unnamed)");
+        searched += size;
+        if (offset + size).max(searched) > data.len() as u64 {
+            return Err(Error::Windows(format!("section {name} at offset {offset:#x} runs past the end of the file")));
+        }
+        sections.extend(crate::read::section(
+            data,
+            name,
+            section.index().0,
+            offset as usize..(offset + size) as usize,
+            false,
+        )?);
+    }
+    let cpu = match file.architecture() {
+        Architecture::X86_64 => Cpu::X86_64,
+        Architecture::Aarch64 => Cpu::Aarch64,
+        _ => Cpu::Other,
+    };
+    Ok(Some((cpu, sections)))
+}

@@ -1,0 +1,264 @@
+//! The fatbin container.
+//!
+//! A 16-byte header gives the size of the entries that follow it. Each entry is a header of varying
+//! size and a padded payload, and refers to nothing outside itself, so dropping one is only a matter
+//! of leaving it out and correcting that size. `docs/formats.md` lists every known field.
+
+use cuship_arch::select::Image;
+use cuship_arch::{Code, Kind, Sm, Target, Variant, Version};
+use cuship_elf::Record;
+
+use crate::{Codec, Error, cubin};
+
+/// The first bytes of every fatbin.
+pub const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+
+pub(crate) const HEADER_SIZE: usize = 16;
+
+// Offsets of the fields of an entry's header.
+const OWN_SIZE: usize = 4;
+const PAYLOAD_SIZE: usize = 8;
+const PACKED_SIZE: usize = 16;
+const MINOR_VERSION: usize = 24;
+const MAJOR_VERSION: usize = 26;
+const ARCHITECTURE: usize = 28;
+const IDENTIFIER: usize = 32;
+const FLAGS: usize = 40;
+const UNPACKED_SIZE: usize = 56;
+
+/// The shortest header that has the fields for compression.
+const FULL_ENTRY_HEADER: usize = 64;
+
+const LEGACY_COMPRESSION: u64 = 1 << 12;
+const LZ4: u64 = 1 << 13;
+const OTHER_COMPRESSION: u64 = 1 << 14;
+const ZSTD: u64 = 1 << 15;
+const OBFUSCATED: u64 = 1 << 16;
+const SPECIFIC: u64 = 1 << 20;
+const FAMILY: u64 = 1 << 21;
+
+/// The images of one source file, or of one device link.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Fatbin<'a> {
+    /// Where it starts in the data that it was read from.
+    pub offset: usize,
+    pub bytes: &'a [u8],
+    pub entries: Vec<Entry<'a>>,
+}
+
+/// One image with its header.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Entry<'a> {
+    /// Where it starts in the data that it was read from.
+    pub offset: usize,
+    /// Header and payload.
+    pub bytes: &'a [u8],
+    pub code: Code,
+    /// The version of the PTX language, or of the cubin or LTO-IR format.
+    pub version: Version,
+    pub codec: Codec,
+    header_size: usize,
+}
+
+impl<'a> Fatbin<'a> {
+    /// Reads the fatbin at `offset`, which must end within `data`.
+    pub fn parse(data: &'a [u8], offset: usize) -> Result<Self, Error> {
+        let fail = |problem: String| Error::new(offset, problem);
+        let tail = data.get(offset..).unwrap_or_default();
+        if !tail.starts_with(&MAGIC) {
+            return Err(fail("expected a fatbin, but its magic number is missing".into()));
+        }
+        let (Some([version, header_size]), Some(size)) = (<[u16; 2]>::at(tail, 4), u64::at(tail, 8)) else {
+            return Err(fail("the fatbin's header is cut short".into()));
+        };
+        if version != 1 || usize::from(header_size) != HEADER_SIZE {
+            return Err(fail(format!("unsupported fatbin version {version} with a header of {header_size} bytes")));
+        }
+        let available = tail.len() - HEADER_SIZE;
+        if size > available as u64 {
+            return Err(fail(format!(
+                "the fatbin declares {size} bytes, but only {available} follow: truncated or damaged"
+            )));
+        }
+        let bytes = &tail[..HEADER_SIZE + size as usize];
+        let mut entries = Vec::new();
+        let mut at = HEADER_SIZE;
+        while at < bytes.len() {
+            let entry = Entry::parse(&bytes[at..], offset + at)?;
+            at += entry.bytes.len();
+            entries.push(entry);
+        }
+        Ok(Self { offset, bytes, entries })
+    }
+
+    /// Presents a bare cubin as a fatbin without headers.
+    pub fn around_cubin(data: &'a [u8]) -> Result<Self, Error> {
+        let target = cubin::target(data).map_err(|error| Error::new(0, error))?;
+        let code = Code { target, kind: Kind::Cubin };
+        let entry =
+            Entry { offset: 0, bytes: data, code, version: Version::default(), codec: Codec::None, header_size: 0 };
+        Ok(Self { offset: 0, bytes: data, entries: vec![entry] })
+    }
+
+    /// The header of a fatbin whose entries take `size` bytes.
+    pub fn header(size: usize) -> Vec<u8> {
+        [&MAGIC, [1, HEADER_SIZE as u16].bytes(), (size as u64).bytes()].concat()
+    }
+
+    pub fn end(&self) -> usize {
+        self.offset + self.bytes.len()
+    }
+
+    /// The entries as the selection rule sees them.
+    pub fn images(&self) -> Vec<Image> {
+        self.entries.iter().map(|entry| Image { code: entry.code, version: entry.version }).collect()
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn parse(tail: &'a [u8], offset: usize) -> Result<Self, Error> {
+        let fail = |problem: String| Error::new(offset, problem);
+        let (Some(kind), Some(header_size), Some(payload_size)) =
+            (u16::at(tail, 0), u32::at(tail, OWN_SIZE), u64::at(tail, PAYLOAD_SIZE))
+        else {
+            return Err(fail("a fatbin entry's header is cut short".into()));
+        };
+        let (kind, shortest) = match kind {
+            1 => (Kind::Ptx, FLAGS + 8),
+            2 => (Kind::Cubin, FLAGS + 8),
+            8 => (Kind::LtoIr, FLAGS + 8),
+            other => (Kind::Other(other), PAYLOAD_SIZE + 8),
+        };
+        let header_size = header_size as usize;
+        let size = header_size.saturating_add(payload_size as usize);
+        if header_size < shortest || size > tail.len() {
+            return Err(fail(format!(
+                "a fatbin entry declares a header of {header_size} and a payload of {payload_size} bytes, where {} remain: damaged",
+                tail.len()
+            )));
+        }
+        let header = &tail[..header_size];
+        let flags = u64::at(header, FLAGS).unwrap_or(0);
+        let variant = match (flags & SPECIFIC != 0, flags & FAMILY != 0) {
+            (true, _) => Variant::Specific,
+            (_, true) => Variant::Family,
+            _ => Variant::Plain,
+        };
+        let codec = match flags & (LEGACY_COMPRESSION | LZ4 | OTHER_COMPRESSION | ZSTD) {
+            0 => Codec::None,
+            LZ4 if header_size >= FULL_ENTRY_HEADER => Codec::Lz4,
+            ZSTD if header_size >= FULL_ENTRY_HEADER => Codec::Zstd,
+            _ => Codec::Unknown,
+        };
+        let version = |field| u16::at(header, field).unwrap_or(0);
+        let entry = Self {
+            offset,
+            bytes: &tail[..size],
+            code: Code { target: Target { sm: Sm(u32::at(header, ARCHITECTURE).unwrap_or(0)), variant }, kind },
+            version: Version(version(MAJOR_VERSION), version(MINOR_VERSION)),
+            codec,
+            header_size,
+        };
+        if entry.is_readable() && entry.packed_size() > payload_size as usize {
+            return Err(fail(format!(
+                "a fatbin entry declares {} compressed bytes in a payload of {payload_size}: damaged",
+                entry.packed_size()
+            )));
+        }
+        Ok(entry)
+    }
+
+    fn header(&self) -> &'a [u8] {
+        &self.bytes[..self.header_size]
+    }
+
+    fn flags(&self) -> u64 {
+        u64::at(self.header(), FLAGS).unwrap_or(0)
+    }
+
+    fn packed_size(&self) -> usize {
+        match self.codec {
+            Codec::Lz4 | Codec::Zstd => u32::at(self.header(), PACKED_SIZE).unwrap_or(0) as usize,
+            _ => self.bytes.len() - self.header_size,
+        }
+    }
+
+    /// The stored image, without padding if it is compressed. Only for readable entries.
+    pub(crate) fn packed(&self) -> &'a [u8] {
+        &self.bytes[self.header_size..][..self.packed_size()]
+    }
+
+    /// The size of the image as its header declares it.
+    pub fn unpacked_size(&self) -> u64 {
+        let declared = u64::at(self.header(), UNPACKED_SIZE).filter(|_| self.codec != Codec::None);
+        declared.unwrap_or((self.bytes.len() - self.header_size) as u64)
+    }
+
+    /// Whether this is a cubin or PTX that cuship can unpack.
+    pub fn is_readable(&self) -> bool {
+        matches!(self.code.kind, Kind::Cubin | Kind::Ptx)
+            && self.codec != Codec::Unknown
+            && self.flags() & OBFUSCATED == 0
+    }
+
+    /// Whether [`Self::repack`] can store this image with another codec.
+    pub fn is_repackable(&self) -> bool {
+        self.is_readable() && self.header_size >= FULL_ENTRY_HEADER
+    }
+
+    /// The source file's name, where nvcc recorded one.
+    pub fn identifier(&self) -> Option<String> {
+        let [offset, length] = <[u32; 2]>::at(self.header(), IDENTIFIER)?;
+        let text = self.header().get(offset as usize..)?.get(..length as usize)?;
+        let text = String::from_utf8_lossy(text).trim_matches(['\0', ' ']).to_owned();
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// Whether the headers agree in everything but the fields for compression.
+    pub fn same_header_but_for_codec(&self, other: &Self) -> bool {
+        let normal = |entry: &Self| entry.is_repackable().then(|| entry.header_for(Codec::None, 0, 0, 0));
+        normal(self).is_some_and(|header| Some(header) == normal(other))
+    }
+
+    /// This entry with its unpacked `image` stored by `codec`; `level` is zstd's.
+    pub fn repack(&self, image: &[u8], codec: Codec, level: i32) -> Result<Vec<u8>, Error> {
+        let fail =
+            |problem: String| Error::new(self.offset, format!("cannot store {} as {codec}: {problem}", self.code));
+        if !self.is_repackable() {
+            return Err(fail("its format is not understood".into()));
+        }
+        let packed = codec.pack(image, level).map_err(|error| fail(error.to_string()))?;
+        // The driver reads raw PTX up to a NUL.
+        let terminator = codec == Codec::None && self.code.kind == Kind::Ptx && image.last() != Some(&0);
+        let padded = (packed.len() + usize::from(terminator)).next_multiple_of(8);
+        let mut bytes = match codec {
+            Codec::None => self.header_for(codec, padded, 0, 0),
+            _ => self.header_for(
+                codec,
+                padded,
+                u32::try_from(packed.len()).map_err(|error| fail(error.to_string()))?,
+                image.len(),
+            ),
+        };
+        bytes.extend_from_slice(&packed);
+        bytes.resize(self.header_size + padded, 0);
+        Ok(bytes)
+    }
+
+    fn header_for(&self, codec: Codec, padded: usize, packed: u32, unpacked: usize) -> Vec<u8> {
+        let flag = match codec {
+            Codec::Lz4 => LZ4,
+            Codec::Zstd => ZSTD,
+            _ => 0,
+        };
+        let mut header = self.header().to_vec();
+        let mut set = |field: usize, bytes: &[u8]| header[field..field + bytes.len()].copy_from_slice(bytes);
+        set(PAYLOAD_SIZE, (padded as u64).bytes());
+        set(PACKED_SIZE, packed.bytes());
+        set(FLAGS, (self.flags() & !(LZ4 | ZSTD) | flag).bytes());
+        set(UNPACKED_SIZE, (unpacked as u64).bytes());
+        header
+    }
+}

@@ -1,0 +1,123 @@
+//! What an unpacked image holds, with every byte accounted for.
+
+use cuship_arch::Kind;
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Error, cubin, ptx};
+
+/// What bytes of an image are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    Code,
+    /// Constant banks, kernel parameters and initialised variables.
+    Constants,
+    /// Debug and line information.
+    Debug,
+    /// Symbols and names.
+    Symbols,
+    /// Headers, attributes, relocations and padding.
+    Metadata,
+}
+
+/// Bytes by [`Part`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parts([u32; 5]);
+
+impl Parts {
+    pub(crate) fn add(&mut self, part: Part, bytes: u64) {
+        self.0[part as usize] = self.0[part as usize].saturating_add(bytes.try_into().unwrap_or(u32::MAX));
+    }
+
+    /// The parts that are not empty.
+    pub fn iter(self) -> impl Iterator<Item = (Part, u64)> {
+        let parts = [Part::Code, Part::Constants, Part::Debug, Part::Symbols, Part::Metadata];
+        parts.into_iter().zip(self.0.map(u64::from)).filter(|(_, bytes)| *bytes != 0)
+    }
+
+    pub fn get(self, part: Part) -> u64 {
+        self.0[part as usize].into()
+    }
+
+    pub fn total(self) -> u64 {
+        self.iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// Who can refer to a function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Linkage {
+    Local,
+    Weak,
+    Global,
+}
+
+/// What a kernel asks of the GPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resources {
+    /// For each thread.
+    pub registers: u32,
+    /// Bytes of static shared memory for each block.
+    pub shared: u32,
+    /// Bytes of stack for each thread.
+    pub stack: u32,
+}
+
+/// A kernel, or a device function that was not inlined.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Function<'a> {
+    pub name: &'a [u8],
+    pub is_kernel: bool,
+    pub linkage: Linkage,
+    /// Machine code, or the text of the PTX.
+    pub body: &'a [u8],
+    pub parts: Parts,
+    /// Known for cubins only.
+    pub resources: Option<Resources>,
+}
+
+impl<'a> Function<'a> {
+    pub(crate) fn new(name: &'a [u8], is_kernel: bool, linkage: Linkage, body: &'a [u8]) -> Self {
+        Self { name, is_kernel, linkage, body, parts: Parts::default(), resources: None }
+    }
+}
+
+/// The inside of a cubin or of PTX.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Contents<'a> {
+    pub functions: Vec<Function<'a>>,
+    /// The bytes that belong to no function.
+    pub other: Parts,
+    /// Compiled with `-lineinfo` or `-G`.
+    pub has_line_info: bool,
+    /// Compiled with `-G`.
+    pub has_debug_info: bool,
+    /// The source file, where a mangled name gives it away.
+    pub source: Option<String>,
+}
+
+impl<'a> Contents<'a> {
+    /// Reads `image`, which was unpacked from `entry`.
+    pub fn of(entry: &Entry, image: &'a [u8]) -> Result<Self, Error> {
+        match entry.code.kind {
+            Kind::Ptx => Ok(ptx::contents(image)),
+            _ => cubin::contents(image)
+                .map_err(|error| Error::new(entry.offset, format!("in the {} image: {error}", entry.code))),
+        }
+    }
+}
+
+/// nvcc names a file's private namespaces like `_INTERNAL_1a2b3c4d_9_reduce_cu_5e6f7a8b`.
+pub(crate) fn source_in(names: &[u8]) -> Option<String> {
+    ["_INTERNAL_", "_GLOBAL__N__"].into_iter().find_map(|marker| {
+        let after_hash = names.get(memchr::memmem::find(names, marker.as_bytes())? + marker.len() + 9..)?;
+        let digits = after_hash.iter().take(4).position(|&byte| byte == b'_')?;
+        let length = str::from_utf8(&after_hash[..digits]).ok()?.parse().ok()?;
+        let (stem, extension) = str::from_utf8(after_hash[digits + 1..].get(..length)?).ok()?.rsplit_once('_')?;
+        Some(format!("{stem}.{extension}"))
+    })
+}

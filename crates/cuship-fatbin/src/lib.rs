@@ -1,0 +1,33 @@
+//! CUDA fatbins, their codecs, and what is inside cubins and PTX.
+//!
+//! nvcc compiles a source file once for each architecture, and wraps the resulting *images* in one
+//! *fatbin*. Start with [`Fatbin`]; reading one touches only its headers, and an [`Unpacker`] gives
+//! the images themselves.
+
+mod codec;
+mod container;
+mod contents;
+pub mod cubin;
+mod ptx;
+mod scan;
+
+pub use codec::{Codec, Unpacker};
+pub use container::{Entry, Fatbin, MAGIC};
+pub use contents::{Contents, Function, Linkage, Part, Parts, Resources};
+pub use scan::{read_all, search};
+
+/// A damaged fatbin or image.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("offset {offset:#x}: {problem}")]
+#[non_exhaustive]
+pub struct Error {
+    /// Counted from the start of the data that was read.
+    pub offset: usize,
+    pub problem: String,
+}
+
+impl Error {
+    fn new(offset: usize, problem: impl ToString) -> Self {
+        Self { offset, problem: problem.to_string() }
+    }
+}
