@@ -16,7 +16,7 @@ mod verify;
 mod windows;
 
 pub use archive::inline_thin_archive;
-pub use model::{Binary, Cpu, FatbinId, Format, Object, Section};
+pub use model::{Binary, Cpu, FatbinId, Format, Object, Role, Section, is_relocatable_code};
 pub use read::may_hold_device_code;
 pub use rewrite::{Edits, Hold, Rewritten};
 pub use splice::Splice;

@@ -47,7 +47,7 @@ impl fmt::Display for Format {
 }
 
 /// The host processor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Cpu {
@@ -101,7 +101,8 @@ pub struct FatbinId {
 
 /// What may be assumed about a section, from its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+#[non_exhaustive]
+pub enum Role {
     /// Made by nvcc: only fatbins, each reached through a wrapper that points at its start.
     Fatbins,
     /// Made by NVIDIA's CASK: fatbins and other resources, each known by its start and its end.
@@ -111,7 +112,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(crate) fn of(section_name: &str) -> Self {
+    pub fn of(section_name: &str) -> Self {
         match section_name {
             ".nv_fatbin" | "__nv_relfatbin" => Self::Fatbins,
             ".cask_resource" => Self::Resources,
@@ -120,7 +121,21 @@ impl Role {
     }
 }
 
+/// Whether the section with this name holds `-rdc` code.
+pub fn is_relocatable_code(section_name: &str) -> bool {
+    section_name.starts_with("__nv_rel")
+}
+
 impl<'a> Binary<'a> {
+    /// The processor of its first object that has one.
+    pub fn cpu(&self) -> Cpu {
+        self.objects.iter().map(|object| object.cpu).find(|&cpu| cpu != Cpu::Other).unwrap_or(Cpu::Other)
+    }
+
+    /// `false` if an edit of this fatbin is sure to be held.
+    pub fn may_rewrite(&self, id: FatbinId) -> bool {
+        self.objects[id.object].format == Format::Fatbin || self.section(id).role() != Role::Data
+    }
     pub fn fatbins(&self) -> impl Iterator<Item = (FatbinId, &Fatbin<'a>)> {
         self.objects.iter().enumerate().flat_map(|(index, object)| object.fatbins(index))
     }
@@ -158,7 +173,7 @@ impl<'a> Object<'a> {
 impl Section<'_> {
     /// Whether it holds `-rdc` code, which is input to a device link.
     pub fn is_relocatable_code(&self) -> bool {
-        self.name.starts_with("__nv_rel")
+        is_relocatable_code(&self.name)
     }
 
     pub(crate) fn role(&self) -> Role {

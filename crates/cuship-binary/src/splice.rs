@@ -74,6 +74,11 @@ impl<'a> Splice<'a> {
         Ok(out)
     }
 
+    /// Writes it into an empty file.
+    pub fn write_file(&self, file: &std::fs::File) -> io::Result<()> {
+        self.write_to(file)
+    }
+
     pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
         let mut slices: Vec<_> = self.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut rest = slices.as_mut_slice();

@@ -113,7 +113,7 @@ impl<'a> Fatbin<'a> {
 
     /// The entries as the selection rule sees them.
     pub fn images(&self) -> Vec<Image> {
-        self.entries.iter().map(|entry| Image { code: entry.code, version: entry.version }).collect()
+        self.entries.iter().map(Entry::image).collect()
     }
 }
 
@@ -168,6 +168,11 @@ impl<'a> Entry<'a> {
             )));
         }
         Ok(entry)
+    }
+
+    /// The entry as the selection rule sees it.
+    pub fn image(&self) -> Image {
+        Image { code: self.code, version: self.version }
     }
 
     fn header(&self) -> &'a [u8] {

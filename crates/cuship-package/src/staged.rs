@@ -62,7 +62,7 @@ impl Staged {
         match destination.metadata() {
             Ok(original) if !original.is_file() => Err(crate::invalid("the output exists and is not a regular file")),
             Ok(original) => staged.persist(destination, &original),
-            Err(_) => Ok(drop(staged.0.persist(destination)?)),
+            Err(_) => Ok(staged.0.persist(destination).map(drop)?),
         }
     }
 

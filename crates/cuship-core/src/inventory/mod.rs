@@ -1,0 +1,237 @@
+//! What files hold: path → file → object → section → fatbin → image → function.
+//!
+//! An inventory can be saved as JSON, and read back in place of the files that it describes.
+
+mod names;
+mod read;
+mod saved;
+
+use cuship_arch::{Code, Version};
+use cuship_binary::{Cpu, Format, Role};
+use cuship_fatbin::{Codec, Linkage, Parts, Resources};
+use cuship_package::Container;
+use serde::{Deserialize, Serialize};
+
+use crate::prune::Note;
+
+pub use read::Depth;
+pub(crate) use read::cuda_major;
+
+/// No real size comes near this, and millions of such sizes add up without overflow.
+const LARGEST_SIZE: u64 = 1 << 40;
+
+/// Everything under some paths.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Inventory {
+    pub inputs: Vec<Input>,
+}
+
+/// One path that was named.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Input {
+    pub path: String,
+    pub container: Container,
+    /// The size of the file or package, or of a tree's files with hard links counted once.
+    pub size: u64,
+    pub files: Vec<File>,
+    /// The records of earlier prunes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pruned: Vec<Note>,
+}
+
+/// A member of a package or tree, or a file on its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct File {
+    pub name: String,
+    pub size: u64,
+    /// Its compressed size in a zip file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub download_size: Option<u64>,
+    pub format: Format,
+    pub cpu: Cpu,
+    /// The major number of the CUDA release that built it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda_major: Option<u16>,
+    /// The mangled names that its functions refer to, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Object>,
+}
+
+/// A member of an archive, or the whole of any other binary.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Object {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    pub size: u64,
+    pub sections: Vec<Section>,
+}
+
+/// A section with fatbins, or all the host's sections of one family, such as `.text.*`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Section {
+    pub name: String,
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fatbins: Vec<Fatbin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fatbin {
+    /// Where it starts in its object.
+    pub offset: u64,
+    pub size: u64,
+    /// The source file, where the binary gives it away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub images: Vec<Image>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    #[serde(flatten)]
+    pub code: Code,
+    pub version: Version,
+    pub codec: Codec,
+    /// Its bytes in the file, with its header.
+    pub stored: u64,
+    pub unpacked: u64,
+    /// `None` if it was not unpacked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contents: Option<Box<Contents>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Contents {
+    pub functions: Vec<Function>,
+    /// The bytes that belong to no function.
+    pub other: Parts,
+    pub has_line_info: bool,
+    pub has_debug_info: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Function {
+    /// An index into [`File::names`].
+    pub name: u32,
+    pub is_kernel: bool,
+    pub linkage: Linkage,
+    pub parts: Parts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// A hash of the body, for the rules that compare code.
+    #[serde(skip)]
+    pub(crate) digest: u64,
+}
+
+/// A fatbin, with what it lies in.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Unit<'a> {
+    pub object: &'a Object,
+    pub section: &'a Section,
+    pub fatbin: &'a Fatbin,
+}
+
+impl Inventory {
+    /// The files that hold fatbins.
+    pub fn device_files(&self) -> impl Iterator<Item = (&Input, &File)> {
+        self.inputs.iter().flat_map(|input| {
+            input.files.iter().filter(|file| file.units().next().is_some()).map(move |file| (input, file))
+        })
+    }
+
+    /// The shortest name that tells a file from the others here.
+    pub fn label(&self, input: &Input, file: &File) -> String {
+        if self.inputs.len() == 1 { file.name.clone() } else { input.place(file) }
+    }
+}
+
+impl Input {
+    /// Where a file is, for messages.
+    pub fn place(&self, file: &File) -> String {
+        crate::scan::place(&self.path, self.container, &file.name)
+    }
+}
+
+impl File {
+    pub(crate) fn units(&self) -> impl Iterator<Item = Unit<'_>> {
+        self.objects.iter().flat_map(|object| {
+            object
+                .sections
+                .iter()
+                .flat_map(move |section| section.fatbins.iter().map(move |fatbin| Unit { object, section, fatbin }))
+        })
+    }
+
+    /// The fatbins that a GPU is given. A linked file also keeps the inputs of its device link.
+    pub(crate) fn loaded_units(&self) -> impl Iterator<Item = Unit<'_>> {
+        let device_linked = self.format.is_linked() && self.units().any(|unit| !unit.is_relocatable());
+        self.units().filter(move |unit| !(device_linked && unit.is_relocatable()))
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.units().flat_map(|unit| &unit.fatbin.images)
+    }
+
+    pub fn name_of(&self, function: &Function) -> &str {
+        self.names.get(function.name as usize).map_or("", String::as_str)
+    }
+}
+
+impl Unit<'_> {
+    pub(crate) fn is_relocatable(&self) -> bool {
+        cuship_binary::is_relocatable_code(&self.section.name)
+    }
+
+    /// The archive member or the source file, or failing those the place.
+    pub(crate) fn label(&self) -> String {
+        let named = self.object.member.as_ref().or(self.fatbin.source.as_ref());
+        named.cloned().unwrap_or_else(|| format!("fatbin at {:#x}", self.fatbin.offset))
+    }
+}
+
+impl Section {
+    /// A bare fatbin or cubin is one section without a name.
+    pub(crate) fn holds_only_fatbins(&self) -> bool {
+        self.name.is_empty() || Role::of(&self.name) == Role::Fatbins
+    }
+
+    /// Whether a prune can expect to change its fatbins.
+    pub(crate) fn is_editable(&self, format: Format) -> bool {
+        format == Format::Fatbin || Role::of(&self.name) != Role::Data
+    }
+}
+
+impl Fatbin {
+    pub(crate) fn selectable(&self) -> Vec<cuship_arch::select::Image> {
+        self.images
+            .iter()
+            .map(|image| cuship_arch::select::Image { code: image.code, version: image.version })
+            .collect()
+    }
+}
+
+impl Image {
+    pub fn functions(&self) -> &[Function] {
+        self.contents.as_ref().map_or(&[], |contents| &contents.functions)
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Function> {
+        self.functions().iter().filter(|function| function.is_kernel)
+    }
+
+    /// The stored bytes that fall to `unpacked` bytes of it, if all compress alike.
+    pub(crate) fn share(&self, unpacked: u64) -> u64 {
+        (u128::from(self.stored) * u128::from(unpacked.min(self.unpacked)) / u128::from(self.unpacked.max(1))) as u64
+    }
+}

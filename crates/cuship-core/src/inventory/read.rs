@@ -1,0 +1,298 @@
+//! Making an inventory of files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use cuship_arch::{Kind, Sm, select};
+use cuship_binary::{Binary, Cpu, FatbinId, Format};
+use cuship_elf::{self as elf, Elf};
+use cuship_fatbin::{Entry, Unpacker};
+use cuship_package::{Member, Staged};
+use rayon::prelude::*;
+
+use super::names::Names;
+use super::{Contents, Fatbin, File, Function, Image, Input, Inventory, Object, Section};
+use crate::prune::Note;
+use crate::scan::{Scanned, Task, scan};
+use crate::{Error, Fault, ReadOptions};
+
+/// Which images to unpack.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Depth {
+    Headers,
+    /// One image of each fatbin that has nothing for one of these GPUs.
+    MissingOn(Vec<Sm>),
+    Kernels,
+    /// As `Kernels`, and their code can be compared.
+    Code,
+}
+
+struct Reader<'r> {
+    depth: &'r Depth,
+    options: &'r ReadOptions,
+}
+
+impl Task for Reader<'_> {
+    type Report = File;
+
+    fn run(&self, member: &Member, binary: &Binary, _: &Path) -> Result<(File, Option<Staged>), Fault> {
+        Ok((File::read(member, binary, self.depth, self.options)?, None))
+    }
+}
+
+impl Inventory {
+    /// Reads binaries, packages, directories and saved inventories, and lists the members that failed.
+    pub fn read(paths: &[PathBuf], depth: &Depth, options: &ReadOptions) -> Result<(Self, Vec<Error>), Error> {
+        let (mut inventory, mut errors) = (Self::default(), Vec::new());
+        for path in paths {
+            if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+                inventory.inputs.extend(Self::load(path)?.inputs);
+                continue;
+            }
+            let mut scanned = scan(path, None, options, &Reader { depth, options })?;
+            errors.append(&mut scanned.errors);
+            inventory.inputs.push(Input::of(path, scanned));
+        }
+        Ok((inventory, errors))
+    }
+}
+
+impl Input {
+    pub(crate) fn of(path: &Path, scanned: Scanned<File>) -> Self {
+        Self {
+            path: path.display().to_string(),
+            container: scanned.container,
+            size: scanned.size,
+            files: scanned
+                .members
+                .into_iter()
+                .map(|(member, file)| file.unwrap_or_else(|| File::plain(&member)))
+                .collect(),
+            pruned: scanned.texts.iter().filter_map(|(name, text)| Note::read(name, text)).collect(),
+        }
+    }
+}
+
+impl File {
+    fn plain(member: &Member) -> Self {
+        let Member { name, size, download_size, .. } = member.clone();
+        Self {
+            name,
+            size,
+            download_size,
+            format: Format::Other,
+            cpu: Cpu::Other,
+            cuda_major: None,
+            names: Vec::new(),
+            objects: Vec::new(),
+        }
+    }
+
+    pub(crate) fn read(member: &Member, binary: &Binary, depth: &Depth, options: &ReadOptions) -> Result<Self, Fault> {
+        let names = Names::default();
+        let mut unpacked = unpack(binary, depth, options, &names)?;
+        let (names, indices) = names.sorted();
+        let functions = unpacked.values_mut().flat_map(|(contents, _)| &mut contents.functions);
+        functions.for_each(|function| function.name = indices[function.name as usize]);
+
+        let hosts: Vec<_> = binary.objects.par_iter().map(Host::of).collect();
+        let mut objects = Vec::new();
+        for (index, (object, host)) in binary.objects.iter().zip(hosts).enumerate() {
+            let mut sections = Vec::new();
+            for (section, found) in object.sections.iter().enumerate() {
+                let fatbins = found.fatbins.iter().enumerate().map(|(fatbin, found)| {
+                    let id = FatbinId { object: index, section, fatbin };
+                    Fatbin::of(found, host.sources.get(&found.offset), |entry| unpacked.remove(&(id, entry)))
+                });
+                sections.push(Section {
+                    name: found.name.clone(),
+                    size: found.size as u64,
+                    fatbins: fatbins.collect(),
+                });
+            }
+            sections.extend(host.sections.into_iter().map(|(name, size)| Section { name, size, fatbins: Vec::new() }));
+            objects.push(Object { member: object.member.clone(), size: object.data.len() as u64, sections });
+        }
+        let cuda_major = cuda_major(binary, options);
+        Ok(Self {
+            size: binary.data.len() as u64,
+            format: binary.format,
+            cpu: binary.cpu(),
+            cuda_major,
+            names,
+            objects,
+            ..Self::plain(member)
+        })
+    }
+}
+
+impl Fatbin {
+    fn of(
+        fatbin: &cuship_fatbin::Fatbin,
+        host_source: Option<&String>,
+        mut unpacked: impl FnMut(usize) -> Option<Unpacked>,
+    ) -> Self {
+        let mut source = fatbin.entries.iter().find_map(Entry::identifier).or(host_source.cloned());
+        let mut images = Vec::with_capacity(fatbin.entries.len());
+        for (index, entry) in fatbin.entries.iter().enumerate() {
+            let (contents, hint) = unpacked(index).unzip();
+            source = source.or(hint.flatten());
+            let (stored, unpacked) = (entry.bytes.len() as u64, entry.unpacked_size().min(super::LARGEST_SIZE));
+            images.push(Image {
+                code: entry.code,
+                version: entry.version,
+                codec: entry.codec,
+                stored,
+                unpacked,
+                contents,
+            });
+        }
+        Self { offset: fatbin.offset as u64, size: fatbin.bytes.len() as u64, source, images }
+    }
+}
+
+/// The contents of an image, and its source file.
+type Unpacked = (Box<Contents>, Option<String>);
+
+fn unpack(
+    binary: &Binary,
+    depth: &Depth,
+    options: &ReadOptions,
+    names: &Names,
+) -> Result<HashMap<(FatbinId, usize), Unpacked>, Fault> {
+    let mut wanted = Vec::new();
+    for (id, fatbin) in binary.fatbins() {
+        let readable = fatbin
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.is_readable())
+            .map(|(index, entry)| (id, index, entry));
+        match depth {
+            Depth::Headers => break,
+            Depth::MissingOn(gpus) => {
+                let lacks = |&gpu: &Sm| !fatbin.entries.iter().any(|entry| select::usable(entry.code, gpu));
+                wanted.extend(
+                    readable.min_by_key(|(_, _, entry)| entry.unpacked_size()).filter(|_| gpus.iter().any(lacks)),
+                );
+            }
+            _ => wanted.extend(readable),
+        }
+    }
+    let read = |unpacker: &mut Unpacker, entry: &Entry| {
+        let found = cuship_fatbin::Contents::of(entry, unpacker.unpack(entry)?)?;
+        let functions = found.functions.iter().map(|function| Function {
+            name: names.number(function.name),
+            is_kernel: function.is_kernel,
+            linkage: function.linkage,
+            parts: function.parts,
+            resources: function.resources,
+            digest: if *depth == Depth::Code { xxhash_rust::xxh3::xxh3_64(function.body) } else { 0 },
+        });
+        let contents = Contents {
+            functions: functions.collect(),
+            other: found.other,
+            has_line_info: found.has_line_info,
+            has_debug_info: found.has_debug_info,
+        };
+        Ok::<_, cuship_fatbin::Error>((Box::new(contents), found.source))
+    };
+    let results = crate::scan::with_unpackers(&wanted, options, |unpacker, &(id, index, entry)| {
+        read(unpacker, entry).map(|unpacked| ((id, index), unpacked)).map_err(|error| binary.locate(id, error))
+    });
+    Ok(results.into_iter().collect::<Result<_, _>>()?)
+}
+
+/// The CUDA release that built a binary: its runtime's, or else the newest among a few small images.
+pub(crate) fn cuda_major(binary: &Binary, options: &ReadOptions) -> Option<u16> {
+    const SAMPLES: usize = 8;
+    binary.fatbins().next()?;
+    let needed = binary
+        .objects
+        .first()
+        .filter(|_| binary.format.is_linked())
+        .and_then(|object| object.elf())
+        .map(|elf| elf.dynamic().needed);
+    if let Some(major) = needed
+        .iter()
+        .flatten()
+        .find_map(|name| name.strip_prefix("libcudart")?.split_once(".so.")?.1.split('.').next()?.parse().ok())
+    {
+        return Some(major);
+    }
+    let entries = || binary.fatbins().flat_map(|(_, fatbin)| &fatbin.entries);
+    let mut cubins: Vec<_> = entries().filter(|entry| entry.code.kind == Kind::Cubin && entry.is_readable()).collect();
+    cubins.sort_by_key(|entry| entry.unpacked_size());
+    let mut unpacker = Unpacker::new(options.max_image_size);
+    let releases =
+        cubins.iter().take(SAMPLES).filter_map(|entry| cuship_fatbin::cubin::toolkit(unpacker.unpack(entry).ok()?));
+    releases.map(|release| release.0).max()
+}
+
+/// What the host's side of an object says.
+#[derive(Default)]
+struct Host {
+    /// The sizes of the sections without fatbins, by family.
+    sections: BTreeMap<String, u64>,
+    /// Source files by the offsets of their fatbins.
+    sources: HashMap<usize, String>,
+}
+
+impl Host {
+    fn of(object: &cuship_binary::Object) -> Self {
+        let Some(elf) = object.elf() else { return Self::default() };
+        let mut sections = BTreeMap::new();
+        for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| elf.file_size(section) != 0) {
+            if object.sections.iter().all(|found| found.index != index) {
+                let name = elf.name(section);
+                *sections.entry(family(&name).to_owned()).or_default() += section.size;
+            }
+        }
+        Self { sections, sources: if object.sections.is_empty() { HashMap::new() } else { sources(&elf) } }
+    }
+}
+
+/// `.text` for `.text._Z3foov`.
+fn family(name: &str) -> &str {
+    const FAMILIES: [&str; 9] = [
+        ".text",
+        ".rodata",
+        ".data.rel.ro",
+        ".data",
+        ".gcc_except_table",
+        ".init_array",
+        ".rela.text",
+        ".rela.rodata",
+        ".rela.data",
+    ];
+    FAMILIES
+        .into_iter()
+        .find(|family| name.strip_prefix(family).is_some_and(|rest| rest.starts_with('.')))
+        .unwrap_or(name)
+}
+
+/// A file symbol such as `tmpxft_0000_0000-6_scan.compute_90.cudafe1.cpp` precedes its fatbin's.
+fn sources(elf: &Elf) -> HashMap<usize, String> {
+    let symbols = elf.symbols(elf::SHT_SYMTAB);
+    let (mut sources, mut file) = (HashMap::new(), None);
+    for entry in symbols.iter().take_while(|entry| entry.symbol.binding() == elf::STB_LOCAL) {
+        if entry.symbol.kind() == elf::STT_FILE {
+            file = Some(entry);
+        } else if let (Some(file), Some(section)) = (&file, entry.section.and_then(|section| elf.sections.get(section)))
+            && symbols.name(&entry) == b"fatbinData"
+            && let Some(name) = String::from_utf8_lossy(symbols.name(file)).strip_suffix(".cudafe1.cpp")
+        {
+            let name = name
+                .strip_prefix("tmpxft_")
+                .and_then(|rest| Some(rest.split_once('-')?.1.split_once('_')?.1))
+                .unwrap_or(name);
+            let stem = name.rsplit_once(".compute_").map_or(name, |(stem, _)| stem);
+            sources.insert(
+                section.offset.wrapping_add(entry.symbol.value.wrapping_sub(section.addr)) as usize,
+                format!("{stem}.cu"),
+            );
+        }
+    }
+    sources
+}

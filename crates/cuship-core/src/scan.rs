@@ -1,0 +1,234 @@
+//! Going through the binaries under a path.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use cuship_binary::Binary;
+use cuship_fatbin::Unpacker;
+use cuship_package::{Change, Container, Limits, Mapped, Member, NOTE_NAME, Staged, Visitor, Walked};
+use rayon::prelude::*;
+
+use crate::{Error, Fault};
+
+/// Hears of work as it is found and done, in bytes.
+pub trait Progress: Send + Sync {
+    fn expect(&self, bytes: u64);
+    fn advance(&self, bytes: u64);
+}
+
+/// Glob patterns for paths. One matches a whole path, or any run of its components.
+#[derive(Debug, Clone, Default)]
+pub struct Patterns(globset::GlobSet);
+
+impl Patterns {
+    pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let mut set = globset::GlobSet::builder();
+        for pattern in patterns.iter().map(AsRef::as_ref) {
+            let bare = pattern.trim_start_matches("./").trim_matches('/');
+            for wide in [format!("**/{bare}"), format!("**/{bare}/**")] {
+                set.add(
+                    globset::Glob::new(&wide)
+                        .map_err(|error| Error::new(format!("pattern `{pattern}`"), error.kind()))?,
+                );
+            }
+        }
+        set.build().map(Self).map_err(|error| Error::new("patterns", error))
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.0.is_match(path)
+    }
+}
+
+/// What to read, and within which bounds.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    pub exclude: Patterns,
+    pub limits: Limits,
+    /// The size that one image may unpack to.
+    pub max_image_size: u64,
+    pub progress: Option<Arc<dyn Progress>>,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self { exclude: Patterns::default(), limits: Limits::default(), max_image_size: 1 << 30, progress: None }
+    }
+}
+
+/// Where a member is, for messages.
+pub(crate) fn place(path: &str, container: Container, member: &str) -> String {
+    match container {
+        Container::File => path.to_owned(),
+        Container::Directory => Path::new(path).join(member).display().to_string(),
+        _ => format!("{path}: {member}"),
+    }
+}
+
+/// A report, and perhaps a replacement.
+pub(crate) type Done<R> = (R, Option<Staged>);
+
+/// The work to do on each binary.
+pub(crate) trait Task: Sync {
+    type Report: Send;
+
+    /// A replacement must be staged in `scratch`.
+    fn run(&self, member: &Member, binary: &Binary, scratch: &Path) -> Result<Done<Self::Report>, Fault>;
+
+    /// Whether to collect this text file.
+    fn wants_text(&self, _name: &str) -> bool {
+        false
+    }
+
+    fn note(&self, _old: Option<&[u8]>, _changed: bool) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+pub(crate) struct Scanned<R> {
+    pub container: Container,
+    pub size: u64,
+    pub new_size: Option<u64>,
+    /// Every member, with a report if it is a binary that was read.
+    pub members: Vec<(Member, Option<R>)>,
+    /// The notes of earlier prunes and the text files that the task wanted, by name.
+    pub texts: Vec<(String, Vec<u8>)>,
+    /// The members that failed.
+    pub errors: Vec<Error>,
+}
+
+/// Runs `task` on each binary under `path`, and writes the result to `destination`.
+pub(crate) fn scan<T: Task>(
+    path: &Path,
+    destination: Option<&Path>,
+    options: &ReadOptions,
+    task: &T,
+) -> Result<Scanned<T::Report>, Error> {
+    let (shown, container) = (path.display().to_string(), Container::of(path));
+    let scanner =
+        Scanner { path: &shown, container, writing: destination.is_some(), options, task, texts: Mutex::default() };
+    let Walked { size, new_size, members, errors, .. } =
+        cuship_package::walk(path, destination, options.limits, &scanner)?;
+    let mut errors: Vec<Error> = errors.into_iter().map(Error::from).collect();
+    let mut settled = Vec::with_capacity(members.len());
+    for (member, visit) in members {
+        let report = visit.unwrap_or(Ok(None)).unwrap_or_else(|fault| {
+            errors.push(Error::new(place(&shown, container, &member.name), fault));
+            None
+        });
+        settled.push((member, report));
+    }
+    if container == Container::File && settled.iter().all(|(_, report)| report.is_none()) && !errors.is_empty() {
+        return Err(errors.swap_remove(0));
+    }
+    let mut texts = scanner.texts.into_inner().unwrap_or_default();
+    texts.sort();
+    Ok(Scanned { container, size, new_size, members: settled, texts, errors })
+}
+
+struct Scanner<'s, T> {
+    path: &'s str,
+    container: Container,
+    writing: bool,
+    options: &'s ReadOptions,
+    task: &'s T,
+    texts: Mutex<Vec<(String, Vec<u8>)>>,
+}
+
+impl<T: Task> Scanner<'_, T> {
+    fn is_text(&self, name: &str) -> bool {
+        self.container != Container::File && (name.rsplit('/').next() == Some(NOTE_NAME) || self.task.wants_text(name))
+    }
+
+    fn is_excluded(&self, name: &str) -> bool {
+        let path = if self.container == Container::File { self.path.into() } else { Path::new(self.path).join(name) };
+        self.options.exclude.matches(&path.to_string_lossy())
+    }
+
+    fn read(&self, member: &Member, data: &[u8], scratch: &Path) -> Result<Option<Done<T::Report>>, Fault> {
+        if self.container == Container::File
+            && let Some(inlined) = inline(member, data, scratch)?
+        {
+            let mapped = inlined.map()?;
+            let (report, staged) = self.task.run(member, &Binary::read(&mapped)?, scratch)?;
+            // A copy of a thin archive would name files that are not beside it.
+            return Ok(Some((report, staged.or(self.writing.then_some(inlined)))));
+        }
+        match Binary::read(data) {
+            Ok(binary) => self.task.run(member, &binary, scratch).map(Some),
+            // Test suites ship broken binaries on purpose.
+            Err(_)
+                if self.container != Container::File && memchr::memmem::find(data, &cuship_fatbin::MAGIC).is_none() =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// An ordinary archive with the members of a thin one.
+fn inline(member: &Member, data: &[u8], scratch: &Path) -> Result<Option<Staged>, Fault> {
+    let directory = member.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("."));
+    let mut inlined = None;
+    let write = |archive: &cuship_binary::Splice| archive.write_to(inlined.insert(Staged::new_in(scratch)?).file());
+    cuship_binary::inline_thin_archive(data, |name| Mapped::open(&directory.join(name)), write)?;
+    Ok(inlined)
+}
+
+impl<T: Task> Visitor for Scanner<'_, T> {
+    type Report = Result<Option<T::Report>, Fault>;
+
+    fn wants(&self, name: &str, head: &[u8]) -> bool {
+        self.is_text(name) || (cuship_binary::may_hold_device_code(head) && !self.is_excluded(name))
+    }
+
+    fn visit(&self, member: &Member, data: &[u8], scratch: &Path) -> (Self::Report, Change) {
+        const LONGEST_TEXT: usize = 64 << 20;
+        if self.is_text(&member.name) {
+            let text = data[..data.len().min(LONGEST_TEXT)].to_vec();
+            self.texts.lock().into_iter().for_each(|mut texts| texts.push((member.name.clone(), text.clone())));
+            return (Ok(None), Change::None);
+        }
+        if self.is_excluded(&member.name) {
+            return (Ok(None), Change::None);
+        }
+        match self.read(member, data, scratch) {
+            Ok(Some((report, staged))) => (Ok(Some(report)), staged.map_or(Change::None, Change::Replace)),
+            Ok(None) => (Ok(None), Change::None),
+            Err(fault) => (Err(fault), Change::Failed),
+        }
+    }
+
+    fn note(&self, old: Option<&[u8]>, changed: bool) -> Option<Vec<u8>> {
+        self.task.note(old, changed)
+    }
+
+    fn expect(&self, bytes: u64) {
+        self.options.progress.iter().for_each(|progress| progress.expect(bytes));
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.options.progress.iter().for_each(|progress| progress.advance(bytes));
+    }
+}
+
+/// Maps `items` in parallel and in order. Each thread keeps one unpacker, and so one warm buffer.
+pub(crate) fn with_unpackers<T: Sync, R: Send>(
+    items: &[T],
+    options: &ReadOptions,
+    work: impl Fn(&mut Unpacker, &T) -> R + Sync,
+) -> Vec<R> {
+    let idle = Mutex::new(Vec::new());
+    let run = |item: &T| {
+        let mut unpacker =
+            idle.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_else(|| Unpacker::new(options.max_image_size));
+        let result = work(&mut unpacker, item);
+        if let Ok(mut idle) = idle.lock() {
+            idle.push(unpacker);
+        }
+        result
+    };
+    items.par_iter().with_max_len(16).map(run).collect()
+}

@@ -1,0 +1,185 @@
+//! Explaining bytes. Each gets one label in each grouping, so rows add up to the whole.
+
+mod duplicates;
+mod pieces;
+mod savings;
+mod tally;
+
+use std::fmt;
+use std::str::FromStr;
+
+use cuship_arch::{Kind, Target};
+use cuship_fatbin::Resources;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::inventory::{Depth, Inventory};
+use crate::{Error, Patterns, symbol};
+
+pub(crate) use duplicates::in_units as duplicates_in;
+pub use duplicates::{Duplicate, duplicates};
+pub use savings::{Saving, savings};
+pub(crate) use tally::tally;
+
+/// A way to group bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum By {
+    /// A member of a package or tree.
+    File,
+    /// A member of an archive, or in a linked file the source of a fatbin.
+    Object,
+    Source,
+    Section,
+    Arch,
+    Kind,
+    Codec,
+    /// Code, constants, debug information, symbol tables or metadata.
+    Part,
+    Namespace,
+    Template,
+    Kernel,
+}
+
+impl By {
+    const ALL: [Self; 11] = [
+        Self::File,
+        Self::Object,
+        Self::Source,
+        Self::Section,
+        Self::Arch,
+        Self::Kind,
+        Self::Codec,
+        Self::Part,
+        Self::Namespace,
+        Self::Template,
+        Self::Kernel,
+    ];
+
+    /// Whether it divides images, which must be unpacked for that.
+    pub fn looks_inside(self) -> bool {
+        matches!(self, Self::Part | Self::Namespace | Self::Template | Self::Kernel)
+    }
+}
+
+impl fmt::Display for By {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for By {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let word = text.trim().to_lowercase();
+        let word = match word.as_str() {
+            "member" => "file",
+            "architecture" => "arch",
+            word => word,
+        };
+        let all = || Self::ALL.map(|by| by.to_string()).join(", ");
+        Self::ALL
+            .into_iter()
+            .find(|by| by.to_string() == word)
+            .ok_or_else(|| Error::new(format!("`{text}`"), format!("not one of {}", all())))
+    }
+}
+
+/// Which bytes to count, and how to group them.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Outermost first.
+    pub by: Vec<By>,
+    /// Fold all but this many rows of each level into one.
+    pub top: Option<usize>,
+    pub files: Option<Patterns>,
+    pub targets: Vec<Target>,
+    pub kinds: Vec<Kind>,
+    /// Only functions whose readable or mangled name holds this text.
+    pub kernel: Option<String>,
+}
+
+impl Query {
+    pub fn depth(&self) -> Depth {
+        // In a stripped library, only the images know their source file.
+        let inside = self.kernel.is_some()
+            || self.by.iter().any(|by| by.looks_inside() || matches!(by, By::Source | By::Object));
+        if inside { Depth::Kernels } else { Depth::Headers }
+    }
+
+    fn filters_images(&self) -> bool {
+        self.kernel.is_some() || !self.targets.is_empty() || !self.kinds.is_empty()
+    }
+}
+
+/// A group of bytes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Row {
+    /// A name in square brackets describes bytes that the grouping does not apply to.
+    pub name: String,
+    /// The bytes in the file, or in the installed package.
+    pub stored: u64,
+    /// One part of a compressed image has no size of its own.
+    pub stored_is_estimate: bool,
+    pub unpacked: u64,
+    /// The bytes in the package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download: Option<u64>,
+    pub download_is_estimate: bool,
+    pub images: usize,
+    /// Distinct kernels, which for a template are its instantiations.
+    pub kernels: usize,
+    /// For a kernel, the most that any of its cubins asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Row>,
+}
+
+/// The total, with the groups as its descendants, largest first.
+pub fn group(inventory: &Inventory, query: &Query) -> Row {
+    let mut total = tally(inventory, query, |input, file| inventory.label(input, file));
+    total.present(&query.by, query.top);
+    total
+}
+
+impl Row {
+    fn present(&mut self, by: &[By], top: Option<usize>) {
+        let [level, below @ ..] = by else { return };
+        self.children.sort_by(|a, b| b.stored.cmp(&a.stored).then_with(|| a.name.cmp(&b.name)));
+        let rest = top.filter(|&top| self.children.len() > top).map(|top| self.children.split_off(top));
+        // Only now, since demangling is slow and most rows are folded away.
+        self.children.par_iter_mut().for_each(|child| {
+            child.name = readable(*level, std::mem::take(&mut child.name));
+            child.present(below, top);
+        });
+        self.children.extend(rest.map(|rest| Self::sum(&rest, *level)));
+    }
+
+    pub(crate) fn sum(rows: &[Self], level: By) -> Self {
+        Self {
+            name: format!("[{} more]", rows.len()),
+            stored: rows.iter().map(|row| row.stored).sum(),
+            stored_is_estimate: rows.iter().any(|row| row.stored_is_estimate),
+            unpacked: rows.iter().map(|row| row.unpacked).sum(),
+            download: rows.iter().filter_map(|row| row.download).reduce(|a, b| a + b),
+            download_is_estimate: rows.iter().any(|row| row.download_is_estimate),
+            // Rows share images below the level of an image, and kernels above it.
+            images: if level.looks_inside() { 0 } else { rows.iter().map(|row| row.images).sum() },
+            kernels: if level.looks_inside() && level != By::Part {
+                rows.iter().map(|row| row.kernels).sum()
+            } else {
+                0
+            },
+            ..Self::default()
+        }
+    }
+}
+
+pub(crate) fn readable(level: By, name: String) -> String {
+    if level == By::Kernel { symbol::demangle(&name) } else { name }
+}

@@ -1,0 +1,122 @@
+//! `cuship diff`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cuship_core::coverage::describe;
+use cuship_core::diff::{Gate, Growth, Report};
+use cuship_core::size::By;
+use cuship_core::{first_few, human_bytes};
+
+use super::Outcome;
+use super::size::{Grouping, name_headers, walk};
+use crate::context::{Context, Exclude};
+use crate::render::{self, Cell, Document, Format, Table, formats};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  cuship diff old.whl new.whl --format markdown\n  cuship diff release.json dist/new.whl --fail-on lost-gpu,raised-driver"
+)]
+pub(crate) struct Args {
+    /// Anything that `cuship size` reads, or an inventory that it saved
+    old: PathBuf,
+    /// The same, for the newer build
+    new: PathBuf,
+    /// Exit with 1 on any of lost-gpu, native-to-jit and raised-driver
+    #[arg(long, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
+    fail_on: Vec<Gate>,
+    #[command(flatten)]
+    grouping: Grouping,
+    #[command(flatten)]
+    exclude: Exclude,
+    /// How to print the report
+    #[arg(long, default_value = "table", ignore_case = true, value_parser = formats(&["csv"]))]
+    format: Format,
+}
+
+fn gate(text: &str) -> Result<Gate, String> {
+    Gate::ALL
+        .into_iter()
+        .find(|gate| gate.to_string().eq_ignore_ascii_case(text.trim()))
+        .ok_or_else(|| format!("not one of {}", first_few(Gate::ALL, usize::MAX)))
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Outcome> {
+        let overview = self.grouping.by.is_empty() && !matches!(self.format, Format::Json | Format::Csv);
+        let query = self.grouping.query(&[By::Template], if overview { 10 } else { 20 }, self.format)?;
+        let read = |path: &PathBuf| context.inventory(std::slice::from_ref(path), &self.exclude, &query.depth());
+        let ((old, old_complete), (new, new_complete)) = (read(&self.old)?, read(&self.new)?);
+        let report = Report::new(&old, &new, &query);
+        let mut tables = Vec::new();
+        for by in [By::File, By::Arch].into_iter().filter(|_| overview) {
+            let growth =
+                Report::new(&old, &new, &self.grouping.query(&[by], if by == By::File { 5 } else { 10 }, self.format)?)
+                    .growth;
+            tables.extend((growth.children.len() > usize::from(by == By::File)).then(|| self.table(&[by], &growth)));
+        }
+        tables.extend(
+            (self.format == Format::Csv || !report.growth.children.is_empty())
+                .then(|| self.table(&query.by, &report.growth)),
+        );
+        render::report(self.format, &report, |document| {
+            if self.format != Format::Csv {
+                summarize(document, &report);
+            }
+            tables.into_iter().for_each(|table| document.table(table));
+        })?;
+        Ok(Outcome::of(
+            old_complete && new_complete,
+            report.regressions.iter().any(|regression| self.fail_on.contains(&regression.gate)),
+        ))
+    }
+
+    fn table(&self, by: &[By], total: &Growth) -> Table {
+        let flat = self.format == Format::Csv;
+        let numbers = ["CHANGE", "OLD", "NEW", "UNPACKED", "DOWNLOAD", "OLD KERNELS", "NEW KERNELS"];
+        let mut table = Table::new(numbers.map(String::from).into_iter().chain(name_headers(by, flat)));
+        table.wide = self.grouping.wide;
+        walk(total, &|row| (&row.name, &row.children), flat, &mut Vec::new(), &mut |row: &Growth, names| {
+            let [old, new] = row.stored.map(|bytes| Cell::estimate(bytes, row.stored_is_estimate));
+            let download =
+                row.download.map_or(Cell::Empty, |download| Cell::change(download, row.download_is_estimate));
+            let sizes = [
+                Cell::change(row.stored, row.stored_is_estimate),
+                old,
+                new,
+                Cell::change(row.unpacked, false),
+                download,
+            ];
+            table.row(sizes.into_iter().chain(row.kernels.map(Cell::count)).chain(names));
+        });
+        table
+    }
+}
+
+fn summarize(document: &mut Document, report: &Report) {
+    let line = |title: &str, [old, new]: [u64; 2]| {
+        format!(
+            "{title}: {} to {} ({}{})",
+            human_bytes(old),
+            human_bytes(new),
+            if new < old { "-" } else { "+" },
+            human_bytes(old.abs_diff(new))
+        )
+    };
+    document.paragraph(line("Stored", report.growth.stored));
+    report.growth.download.into_iter().for_each(|download| document.line(line("Download", download)));
+    if report.regressions.is_empty() {
+        return document.line("No GPU is lost, no native code became JIT, and no newer driver is needed.");
+    }
+    let mut table = Table::new(["REGRESSION", "FILE", "GPUS", "DETAIL"]);
+    for regression in &report.regressions {
+        let gpus = first_few(regression.gpus.iter().map(|&gpu| describe(gpu)), 4);
+        table.row([
+            Cell::text(regression.gate),
+            Cell::name(&regression.file),
+            Cell::text(gpus),
+            Cell::text(&regression.detail),
+        ]);
+    }
+    document.table(table);
+}

@@ -1,0 +1,77 @@
+//! One module for each command.
+
+mod arch;
+mod compat;
+mod diff;
+mod generate;
+mod nvprune;
+mod prune;
+mod prune_summary;
+mod recompress;
+mod rewrite;
+mod size;
+
+use anyhow::Result;
+
+use crate::context::Context;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Drop the device code that your GPUs would never load
+    Prune(prune::Args),
+    /// Store device code with another codec
+    Recompress(recompress::Args),
+    /// Explain a file's bytes by architecture, template, kernel and more
+    Size(size::Args),
+    /// Compare two builds: growth, lost GPUs and raised drivers
+    Diff(diff::Args),
+    /// Read and convert architecture lists
+    Arch(arch::Args),
+    /// Say on which GPUs and drivers files will run
+    Compat(compat::Args),
+    /// Prune with nvprune's flags
+    Nvprune(nvprune::Args),
+    /// Print a completion script for a shell
+    Completions(generate::Completions),
+    /// Write the man pages
+    Man(generate::Man),
+}
+
+/// How a command ended, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outcome {
+    Fine,
+    Findings,
+    /// The cause has been reported.
+    Failed,
+}
+
+impl Outcome {
+    fn of(complete: bool, findings: bool) -> Self {
+        match (complete, findings) {
+            (false, _) => Self::Failed,
+            (_, true) => Self::Findings,
+            _ => Self::Fine,
+        }
+    }
+}
+
+impl Command {
+    pub(crate) fn reads_settings(&self) -> bool {
+        !matches!(self, Self::Nvprune(_) | Self::Arch(_) | Self::Completions(_) | Self::Man(_))
+    }
+
+    pub(crate) fn run(self, context: &Context) -> Result<Outcome> {
+        match self {
+            Self::Prune(args) => args.run(context),
+            Self::Recompress(args) => args.run(context),
+            Self::Size(args) => args.run(context),
+            Self::Diff(args) => args.run(context),
+            Self::Arch(args) => args.run(),
+            Self::Compat(args) => args.run(context),
+            Self::Nvprune(args) => args.run(context),
+            Self::Completions(args) => args.run(),
+            Self::Man(args) => args.run(),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `cuship prune`.
+
+use anyhow::{Context as _, Result};
+use cuship_arch::ArchList;
+use cuship_core::prune::Policy;
+
+use super::rewrite::{Destination, Storage};
+use super::{Outcome, prune_summary};
+use crate::context::{Context, Inputs};
+use crate::machine;
+use crate::render::{Format, formats};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  cuship prune libtorch_cuda.so --gpu H100 -o small.so\n  cuship prune .venv --gpu L4,H100 --in-place\n  cuship prune dist/*.whl --gpu all --dry-run --explain"
+)]
+pub(crate) struct Args {
+    /// Keep what these GPUs would load: H100, "RTX 4090", sm_90, 9.0, native or all
+    #[arg(long, value_name = "LIST")]
+    gpu: Vec<String>,
+    /// Keep exactly these targets, in any form that `cuship arch` reads
+    #[arg(long, value_name = "LIST", conflicts_with = "gpu", allow_hyphen_values = true)]
+    arch: Vec<String>,
+    /// Also keep the newest PTX, for future GPUs
+    #[arg(long)]
+    keep_ptx: bool,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    storage: Storage,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Say what goes, what stays and why
+    #[arg(long)]
+    explain: bool,
+    /// How to print the report
+    #[arg(long, default_value = "table", ignore_case = true, value_parser = formats(&[]))]
+    format: Format,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Outcome> {
+        let mut policy = Policy::default();
+        if self.arch.is_empty() {
+            policy.gpus =
+                context.gpus(&self.gpu)?.context("say what to keep, with --gpu (such as --gpu H100) or --arch")?;
+        } else {
+            // Only keywords such as `all-major` need the toolkit.
+            let parse = |toolkit| ArchList::parse(&self.arch.join(" "), None, toolkit, &machine::gpus);
+            policy.targets = parse(None).or_else(|_| parse(super::arch::local_toolkit())).context("--arch")?.codes();
+        }
+        policy.keep_ptx = self.keep_ptx || context.settings.keep_ptx;
+        policy.compression = self.storage.compression(context);
+        let (reports, errors) = self.destination.run(&self.inputs, &policy, context)?;
+        let lone_file = reports.iter().map(|report| report.files.len()).sum::<usize>() == 1;
+        prune_summary::print(
+            self.format,
+            &reports,
+            &errors,
+            &policy,
+            self.explain || (self.destination.dry_run && lone_file),
+        )?;
+        Ok(Outcome::of(errors.is_empty(), false))
+    }
+}

@@ -1,0 +1,200 @@
+//! Telling what a rewrite did.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use cuship_arch::Driver;
+use cuship_binary::Format as FileFormat;
+use cuship_core::coverage::describe;
+use cuship_core::prune::{FileReport, Policy, Report};
+use cuship_core::{first_few, human_bytes, plural};
+use cuship_fatbin::Codec;
+use cuship_package::Container;
+use serde_json::json;
+
+use crate::render::{self, Cell, Document, Format, Table};
+
+pub(super) fn print(
+    format: Format,
+    reports: &[Report],
+    errors: &[cuship_core::Error],
+    policy: &Policy,
+    explain: bool,
+) -> Result<()> {
+    render::report(format, &json!({ "inputs": reports, "errors": errors }), |document| {
+        reports.iter().for_each(|report| describe_input(document, report, explain));
+    })?;
+    warn(reports, policy);
+    let rewritten = reports.iter().filter(|report| report.output.is_some()).flat_map(|report| &report.files);
+    if rewritten.into_iter().any(|file| file.changed && file.is_from_nvidia()) {
+        render::note(
+            "NVIDIA's libraries were changed, and their licence may restrict passing on changed copies; --exclude leaves them alone",
+        );
+    }
+    Ok(())
+}
+
+fn change(before: u64, after: u64) -> String {
+    format!(
+        "{} -> {} ({:+.1}%)",
+        human_bytes(before),
+        human_bytes(after),
+        100.0 * (after as f64 - before as f64) / before.max(1) as f64
+    )
+}
+
+fn describe_input(document: &mut Document, report: &Report, explain: bool) {
+    const LISTED_FILES: usize = 15;
+    let mut changed: Vec<_> = report.files.iter().filter(|file| file.changed).collect();
+    changed.sort_by_key(|file| file.size_after as i64 - file.size_before as i64);
+    let result = match (report.files.is_empty(), changed.is_empty()) {
+        (true, _) if report.errors.is_empty() => "no device code".into(),
+        (_, true) => format!("unchanged at {}", human_bytes(report.size_before)),
+        _ => change(report.size_before, report.size_after),
+    };
+    let installed = if report.container.is_package() && !changed.is_empty() { " installed" } else { "" };
+    let destination = match &report.output {
+        Some(output) if *output == report.path => String::new(),
+        Some(output) => format!(", written to {output}"),
+        None => ", nothing written".into(),
+    };
+    document.paragraph(format!("{}: {result}{installed}{destination}", report.path));
+    if let (Some(before), Some(after), false) =
+        (report.package_size_before, report.package_size_after, changed.is_empty())
+    {
+        document.line(format!("  download: {}", change(before, after)));
+    }
+    describe_effects(document, report);
+
+    if report.container != Container::File && !changed.is_empty() {
+        let mut table = Table::new(["FILE", "BEFORE", "AFTER"]);
+        let (listed, rest) = changed.split_at(if explain { changed.len() } else { changed.len().min(LISTED_FILES) });
+        listed.iter().for_each(|file| {
+            table.row([Cell::name(&file.name), Cell::bytes(file.size_before), Cell::bytes(file.size_after)])
+        });
+        if !rest.is_empty() {
+            let sum = |size: fn(&FileReport) -> u64| Cell::bytes(rest.iter().map(|file| size(file)).sum());
+            table.row([
+                Cell::name(format!("[{} more]", rest.len())),
+                sum(|file| file.size_before),
+                sum(|file| file.size_after),
+            ]);
+        }
+        document.table(table);
+    }
+    for file in report.files.iter().filter(|_| explain) {
+        if report.container != Container::File {
+            document.heading(&file.name);
+        }
+        let mut table = Table::new(["IMAGE", "COUNT", "BEFORE", "AFTER", "FATE", "WHY"]);
+        for decision in &file.decisions {
+            let (after, fate) =
+                if decision.kept { (Cell::bytes(decision.bytes_after), "stays") } else { (Cell::Empty, "goes") };
+            table.row([
+                Cell::text(decision.code),
+                Cell::count(decision.images),
+                Cell::bytes(decision.bytes_before),
+                after,
+                Cell::text(fate),
+                Cell::text(decision.reason),
+            ]);
+        }
+        document.table(table);
+    }
+}
+
+fn describe_effects(document: &mut Document, report: &Report) {
+    let files = &report.files;
+    let losses = || files.iter().flat_map(|file| &file.lost);
+    let lost: BTreeSet<_> = losses().filter(|loss| loss.fatbins_after == 0).map(|loss| loss.gpu).collect();
+    let partly: BTreeSet<_> = losses().map(|loss| loss.gpu).filter(|gpu| !lost.contains(gpu)).collect();
+    for (title, gpus) in
+        [("GPUs lost", &lost), ("GPUs partly lost", &partly)].into_iter().filter(|(_, gpus)| !gpus.is_empty())
+    {
+        document.line(format!("  {title}: {}", first_few(gpus.iter().map(|&gpu| describe(gpu)), usize::MAX)));
+    }
+    if lost.is_empty() && partly.is_empty() && files.iter().any(|file| file.changed) {
+        document.line("  GPUs lost: none");
+    }
+    for codec in files.iter().filter_map(|file| file.codec).collect::<BTreeSet<_>>() {
+        let images = files.iter().filter(|file| file.codec == Some(codec)).map(|file| file.recompressed).sum();
+        document.line(format!(
+            "  now stored {}: {}",
+            if codec == Codec::None { "raw".into() } else { format!("with {codec}") },
+            plural(images, "image")
+        ));
+    }
+    let mut drivers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for file in files {
+        if let Some((before, after)) =
+            file.driver_before.zip(file.driver_after).filter(|(before, after)| before.driver != after.driver)
+        {
+            drivers.entry((before.driver, after)).or_default().push(&file.name);
+        }
+    }
+    for ((before, after), names) in drivers {
+        let verb = if after.driver > before { "rises" } else { "falls" };
+        document
+            .line(format!("  the oldest usable driver {verb} from {before} to {after} for {}", first_few(names, 3)));
+    }
+    let mut stayed: BTreeMap<_, (u64, usize, BTreeSet<&str>)> = BTreeMap::new();
+    for row in files.iter().flat_map(|file| &file.stayed) {
+        let (bytes, fatbins, sections) = stayed.entry(row.reason).or_default();
+        (*bytes, *fatbins) = (*bytes + row.bytes, *fatbins + row.fatbins);
+        sections.insert(if row.section.is_empty() { "the file" } else { &row.section });
+    }
+    for (reason, (bytes, fatbins, sections)) in stayed {
+        document.line(format!(
+            "  had to stay: {} in {} of {}, since {reason}",
+            human_bytes(bytes),
+            plural(fatbins, "fatbin"),
+            first_few(sections, 3)
+        ));
+    }
+    let mut unserved: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    files
+        .iter()
+        .flat_map(|file| file.unserved.iter().map(move |gpu| (gpu, &file.name)))
+        .for_each(|(gpu, name)| unserved.entry(*gpu).or_default().push(name));
+    for (gpu, names) in unserved.into_iter().filter(|_| report.container != Container::File) {
+        document.line(format!("  nothing for {} in: {}", describe(gpu), first_few(names, 5)));
+    }
+    if !report.unopened.is_empty() {
+        document.line(format!("  not opened, so name them to prune them: {}", first_few(&report.unopened, 3)));
+    }
+}
+
+pub(super) fn warn(reports: &[Report], policy: &Policy) {
+    for (report, file) in reports.iter().flat_map(|report| report.files.iter().map(move |file| (report, file))) {
+        let name = if report.container == Container::File { &report.path } else { &file.name };
+        let stranded = file.lost.iter().filter(|loss| loss.requested);
+        for loss in stranded.clone() {
+            let (gpu, count) = (describe(loss.gpu), loss.fatbins_before - loss.fatbins_after);
+            render::warning(format!(
+                "{name}: these targets strand {gpu} in {count} of {}; --gpu {} keeps what it loads",
+                plural(loss.fatbins_before, "fatbin"),
+                loss.gpu
+            ));
+        }
+        for &gpu in file
+            .unserved
+            .iter()
+            .filter(|&&gpu| report.container == Container::File && stranded.clone().all(|loss| loss.gpu != gpu))
+        {
+            render::warning(format!("{name} has no code for {}", describe(gpu)));
+        }
+        if file.codec == Some(Codec::Zstd) && matches!(file.format, FileFormat::Object | FileFormat::Archive) {
+            render::warning(format!(
+                "{name}: an nvlink older than CUDA 12.4 cannot read zstd in objects and archives; recompress the linked file instead"
+            ));
+        }
+        let too_new = |driver: &Driver| {
+            file.driver_after
+                .filter(|need| need.driver > *driver && !matches!(need.cause, cuship_core::coverage::Cause::Gpu(_)))
+        };
+        if let Some((driver, need)) = policy.compression.min_driver.and_then(|driver| Some((driver, too_new(&driver)?)))
+        {
+            render::warning(format!("{name} still needs driver {need}, so it will not run on {driver}"));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What every command shares: global flags, settings and the progress bar.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use cuship_arch::{Driver, GpuSet};
+use cuship_core::inventory::{Depth, Inventory};
+use cuship_core::{Patterns, Progress, ReadOptions};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::settings::{Settings, Size};
+use crate::{machine, render};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct GlobalArgs {
+    /// Read settings from this file, not from the nearest cuship.toml or pyproject.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Read no settings
+    #[arg(long, global = true, conflicts_with = "config")]
+    no_config: bool,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, short = 'j', global = true, value_name = "N")]
+    threads: Option<std::num::NonZeroU16>,
+    /// Refuse an image that unpacks to more than this [default: 1GiB]
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    max_image_size: Option<Size>,
+    /// Refuse a package that unpacks to more than this [default: 64GiB]
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    max_unpacked_size: Option<Size>,
+    /// Refuse a package or tree with more files than this [default: 2000000]
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    max_members: Option<u64>,
+    /// Leave a name mangled if it would be longer than this [default: 1MiB]
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    max_name_size: Option<Size>,
+}
+
+/// The paths that a command reads.
+#[derive(clap::Args)]
+pub(crate) struct Inputs {
+    /// Binaries, wheels, conda packages, tarballs or directories
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub exclude: Exclude,
+}
+
+#[derive(clap::Args, Default)]
+pub(crate) struct Exclude {
+    /// Leave out the files or directories that match
+    #[arg(long = "exclude", value_name = "GLOB")]
+    pub patterns: Vec<String>,
+}
+
+pub(crate) struct Context {
+    pub settings: Settings,
+    global: GlobalArgs,
+}
+
+struct Bar(ProgressBar);
+
+impl Progress for Bar {
+    fn expect(&self, bytes: u64) {
+        self.0.inc_length(bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
+impl Context {
+    pub(crate) fn new(global: GlobalArgs, with_settings: bool) -> Result<Self> {
+        // Demangling recurses deeply.
+        let threads = rayon::ThreadPoolBuilder::new().stack_size(16 << 20);
+        threads.num_threads(global.threads.map_or(0, |threads| threads.get().into())).build_global()?;
+        let settings = if with_settings && !global.no_config {
+            Settings::load(global.config.as_deref())?
+        } else {
+            Settings::default()
+        };
+        if let Some(Size(size)) = global.max_name_size.or(settings.max_name_size) {
+            cuship_core::symbol::set_max_name_size(size as usize);
+        }
+        Ok(Self { settings, global })
+    }
+
+    /// Runs `work` under a progress bar, which shows on a terminal only.
+    pub(crate) fn reading<T>(&self, exclude: &Exclude, work: impl FnOnce(&ReadOptions) -> T) -> Result<T> {
+        let (flags, settings, mut options) = (&self.global, &self.settings, ReadOptions::default());
+        options.exclude =
+            Patterns::new(if exclude.patterns.is_empty() { &settings.exclude.0 } else { &exclude.patterns })?;
+        options.max_image_size =
+            flags.max_image_size.or(settings.max_image_size).map_or(options.max_image_size, |size| size.0);
+        options.limits.unpacked_size =
+            flags.max_unpacked_size.or(settings.max_unpacked_size).map_or(options.limits.unpacked_size, |size| size.0);
+        options.limits.members = flags.max_members.or(settings.max_members).unwrap_or(options.limits.members);
+        let bar = ProgressBar::new(0)
+            .with_style(ProgressStyle::with_template("{spinner} {wide_bar} {bytes}/{total_bytes}, {eta} left")?);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(std::time::Duration::from_millis(200));
+            options.progress = Some(Arc::new(Bar(bar.clone())));
+        }
+        let result = work(&options);
+        bar.finish_and_clear();
+        Ok(result)
+    }
+
+    /// Also says whether every file could be read. Those that could not are reported.
+    pub(crate) fn inventory(&self, paths: &[PathBuf], exclude: &Exclude, depth: &Depth) -> Result<(Inventory, bool)> {
+        let (inventory, errors) = self.reading(exclude, |options| Inventory::read(paths, depth, options))??;
+        errors.iter().for_each(render::error);
+        Ok((inventory, errors.is_empty()))
+    }
+
+    /// The GPUs of the flag, or else of the settings.
+    pub(crate) fn gpus(&self, flag: &[String]) -> Result<Option<GpuSet>> {
+        let (list, origin) =
+            if flag.is_empty() { (&self.settings.gpu.0[..], "the `gpu` setting") } else { (flag, "--gpu") };
+        (!list.is_empty()).then(|| parse_gpus(list).context(origin)).transpose()
+    }
+
+    pub(crate) fn min_driver(&self, flag: Option<Driver>) -> Option<Driver> {
+        flag.or(self.settings.min_driver.as_ref().map(|driver| driver.0))
+    }
+}
+
+pub(crate) fn parse_gpus(list: &[String]) -> Result<GpuSet, cuship_arch::Error> {
+    GpuSet::parse(&list.join(","), &machine::gpus)
+}

@@ -1,0 +1,46 @@
+//! The self-contained page with the treemap.
+
+use cuship_core::compat;
+use cuship_core::coverage::describe;
+use cuship_core::size::{By, Row};
+use serde_json::{Value, json};
+
+/// Enough to tell instantiations apart, and short enough for a page of 30,000 of them.
+const LONGEST_NAME: usize = 400;
+
+pub(crate) fn page(title: &str, by: &[By], total: &Row, compat: &compat::Report) -> String {
+    let files: Vec<_> = (compat.files.iter())
+        .map(|file| {
+            let cell = |cell: &compat::Cell| {
+                json!([
+                    cell.support.verdict.to_string(),
+                    cell.support.missing,
+                    cell.support.fatbins(),
+                    cell.support.oldest_driver().map(|need| need.to_string())
+                ])
+            };
+            json!([file.path, file.gpus.iter().map(cell).collect::<Vec<_>>()])
+        })
+        .collect();
+    let gpus: Vec<_> = compat.gpus.iter().map(|&gpu| describe(gpu)).collect();
+    let data = json!({ "title": title, "by": by, "tree": node(total), "gpus": gpus, "files": files });
+    // Without `<`, nothing in the data can end its script element.
+    let data = data.to_string().replace('<', "\\u003c");
+    let (head, tail) = include_str!("page.html").split_once("/*DATA*/").unwrap_or_default();
+    [head, &data, &tail.replace("/*SCRIPT*/", include_str!("page.js"))].concat()
+}
+
+fn node(row: &Row) -> Value {
+    let name: String =
+        row.name.chars().take(LONGEST_NAME).chain(row.name.chars().nth(LONGEST_NAME).map(|_| '…')).collect();
+    let estimates = u8::from(row.stored_is_estimate) | u8::from(row.download_is_estimate) << 1;
+    json!([
+        name,
+        row.stored,
+        row.unpacked,
+        row.download,
+        estimates,
+        row.kernels,
+        row.children.iter().map(node).collect::<Vec<_>>()
+    ])
+}
