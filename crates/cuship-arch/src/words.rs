@@ -14,5 +14,9 @@ pub(crate) fn squash(text: &str) -> String {
 
 pub(crate) fn closest<'a>(text: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
     let text = squash(text);
-    candidates.min_by_key(|candidate| strsim::damerau_levenshtein(&text, &squash(candidate))).map(str::to_owned)
+    // People rarely mistype the first letter.
+    let distance = |candidate: String| {
+        (strsim::damerau_levenshtein(&text, &candidate), candidate.chars().next() != text.chars().next())
+    };
+    candidates.min_by_key(|candidate| distance(squash(candidate))).map(str::to_owned)
 }

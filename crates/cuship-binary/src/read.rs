@@ -68,6 +68,7 @@ fn read_object(data: &[u8]) -> Result<Object<'_>, Error> {
 }
 
 fn elf_sections<'a>(elf: &Elf<'a>) -> Result<Vec<Section<'a>>, Error> {
+    const SMALL_SECTION: usize = 1024;
     if elf.sections.is_empty() {
         return Ok(section(elf.data, "(no section table)", 0, 0..elf.data.len(), false)?.into_iter().collect());
     }
@@ -77,8 +78,13 @@ fn elf_sections<'a>(elf: &Elf<'a>) -> Result<Vec<Section<'a>>, Error> {
         if header.kind != elf::SHT_PROGBITS || header.is_code() {
             continue;
         }
+        // Naming each of a C++ object's thousands of small sections would take longer than this.
+        let contents = elf.contents(header);
+        if contents.len() < SMALL_SECTION && memchr::memchr(MAGIC[3], contents).is_none() {
+            continue;
+        }
         let name = elf.name(header);
-        if name.starts_with(".debug_") || [".eh_frame", ".eh_frame_hdr", ".gcc_except_table"].contains(&&*name) {
+        if name.starts_with(".debug_") || name.starts_with(".eh_frame") || name.starts_with(".gcc_except_table") {
             continue;
         }
         searched += header.size;

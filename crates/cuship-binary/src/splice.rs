@@ -2,8 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, IoSlice, Write};
+use std::fs::File;
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 /// A sequence of bytes, most of them borrowed.
 #[derive(Debug, Clone, Default)]
@@ -75,22 +82,37 @@ impl<'a> Splice<'a> {
     }
 
     /// Writes it into an empty file.
-    pub fn write_file(&self, file: &std::fs::File) -> io::Result<()> {
-        self.write_to(file)
-    }
-
-    pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
-        let mut slices: Vec<_> = self.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
-        let mut rest = slices.as_mut_slice();
-        while !rest.is_empty() {
-            match out.write_vectored(rest) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut rest, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+    ///
+    /// Pieces are gathered into large aligned blocks first. The kernel then caches the file in large
+    /// pages, which makes both this and reading it back faster than an in-kernel copy of each piece.
+    pub fn write_to(&self, file: &File) -> io::Result<()> {
+        const BLOCK: usize = 2 << 20;
+        // Writes to one file take turns, so more threads would only wait.
+        const WRITERS: usize = 3;
+        if let Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) =
+            rustix::fs::fallocate(file, FallocateFlags::empty(), 0, self.len as u64)
+        {
+            return Err(error.into());
         }
-        Ok(())
+        let ends: Vec<usize> =
+            self.pieces.iter().scan(0, |end, piece| Some(*end + piece.len()).inspect(|&next| *end = next)).collect();
+        let next = AtomicUsize::new(0);
+        (0..WRITERS).into_par_iter().try_for_each(|_| {
+            let mut block = Vec::new();
+            while let Some(start) = Some(next.fetch_add(BLOCK, Ordering::Relaxed)).filter(|&start| start < self.len) {
+                let (first, length) = (ends.partition_point(|&end| end <= start), BLOCK.min(self.len - start));
+                block.clear();
+                for (piece, end) in self.pieces[first..].iter().zip(&ends[first..]) {
+                    let rest = &piece[piece.len() - (end - start - block.len())..];
+                    block.extend_from_slice(&rest[..rest.len().min(length - block.len())]);
+                    if block.len() == length {
+                        break;
+                    }
+                }
+                file.write_all_at(&block, start as u64)?;
+            }
+            Ok(())
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::Fatbin;
 use rayon::prelude::*;
 
-use crate::linked::pointers;
+use crate::linked::{headroom, pointers};
 use crate::model::Role;
 use crate::relocatable::References;
 use crate::{Binary, Error, FatbinId, Format, Object, Section, archive};
@@ -216,7 +216,9 @@ fn verify_mapping(old: &Side, new: &Side) -> Result<(), Error> {
         .filter(|(_, section)| section.is_loaded() && new.elf.file_size(section) != 0)
     {
         let (before, name) = (old.elf.sections.get(index), new.elf.name(after));
-        let movable = after.kind != elf::SHT_PROGBITS || name == ".interp" || Role::of(&name) != Role::Data;
+        let movable = after.kind != elf::SHT_PROGBITS
+            || [".interp", headroom::FENCE].contains(&&*name)
+            || Role::of(&name) != Role::Data;
         ensure(movable || before.is_some_and(|before| before.addr == after.addr), || format!("section {name} moved"))?;
         ensure(mapped(&new.elf, after) || before.is_some_and(|before| !mapped(&old.elf, before)), || {
             format!("section {name} is not loaded")

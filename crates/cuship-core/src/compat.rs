@@ -68,8 +68,12 @@ impl Report {
             let current = |sm: &Sm| {
                 *sm >= Sm(70) && cuship_arch::Gpu::find(*sm).is_some_and(|gpu| !gpu.tegra && !gpu.products.is_empty())
             };
+            let unknown = built.iter().copied().filter(|&sm| cuship_arch::Gpu::find(sm).is_none());
             columns.extend(
-                known_gpus(file.cpu).filter(|sm| gpus.is_some() || current(sm)).chain(built).chain([FUTURE_GPU]),
+                known_gpus(file.cpu)
+                    .filter(|sm| gpus.is_some() || current(sm) || built.contains(sm))
+                    .chain(unknown)
+                    .chain([FUTURE_GPU]),
             );
         }
         let report = |(input, file, coverage): &(&Input, &File, Coverage)| FileReport {

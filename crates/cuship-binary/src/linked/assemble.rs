@@ -105,6 +105,22 @@ impl<'a> Assembly<'_, 'a> {
             self.sections[index].addr += self.room.shift;
             self.sections[index].offset += self.room.shift;
         }
+        if let Some(offset) = self.room.fence {
+            let named = self.elf.sections[self.placements.first()?.section];
+            let name = named.name + self.elf.name_bytes(&named).strip_suffix(headroom::FENCE.as_bytes())?.len() as u32;
+            let first =
+                self.elf.segments.iter().find(|segment| segment.kind == elf::PT_LOAD && segment.offset <= offset)?;
+            let addr = first.vaddr + (offset - first.offset);
+            self.sections.push(elf::Section {
+                name,
+                addr,
+                offset,
+                size: headroom::FENCE_SIZE,
+                flags: elf::SHF_ALLOC,
+                addralign: 1,
+                ..named
+            });
+        }
         self.segments = self.split_segments();
         let slid: Vec<_> = self.room.slid.iter().map(|&index| self.elf.sections[index].offset).collect();
         for segment in self
@@ -251,7 +267,9 @@ impl<'a> Assembly<'_, 'a> {
         let old = self.elf.header;
         let mut header = elf::Header { phnum: self.segments.len() as u16, shnum: self.sections.len() as u16, ..old };
         header.phoff = cuts.map(old.phoff as usize) as u64;
-        header.shoff = if self.sections.len() == self.elf.sections.len() {
+        let table_is_last = self.exile.is_empty()
+            && old.shoff as usize + self.elf.sections.len() * elf::Section::SIZE == self.elf.data.len();
+        header.shoff = if table_is_last || self.sections.len() == self.elf.sections.len() {
             cuts.map(old.shoff as usize) as u64
         } else {
             (exile_offset + (self.exile.end - self.exile.start)).next_multiple_of(8)

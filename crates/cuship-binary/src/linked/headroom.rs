@@ -14,7 +14,15 @@ pub(super) struct Headroom {
     /// How far the slid sections move.
     pub shift: u64,
     pub evicted: Vec<usize>,
+    /// The offset for a new [`FENCE`] section.
+    pub fence: Option<u64>,
 }
+
+/// In an executable at a fixed address, patchelf takes everything up to the first section of data for
+/// its own, and would put `.dynamic` in the read-only space that evicted tables leave. A tiny section
+/// in front of that space stops it. Its name is the end of one that the file already has.
+pub(crate) const FENCE: &str = "fatbin";
+pub(super) const FENCE_SIZE: u64 = 8;
 
 /// The tag of the dynamic entry that holds a section's address, for those that can be evicted.
 pub(super) fn dynamic_tag(section: &elf::Section) -> Option<u64> {
@@ -50,9 +58,14 @@ pub(super) fn plan(elf: &Elf, count: usize) -> Option<Headroom> {
     following.sort_by_key(|(_, section)| section.offset);
 
     let mut needed = table_end;
+    let wants_fence = elf.header.kind == elf::ET_EXEC && elf.section_named(FENCE).is_none();
     for (index, section) in following {
+        let slides = section.kind == elf::SHT_NOTE || [".interp", FENCE].contains(&&*elf.name(section));
+        if wants_fence && room.fence.is_none() && !slides && section.offset < needed {
+            room.fence = Some(needed);
+            needed += FENCE_SIZE;
+        }
         let in_the_way = section.offset < needed;
-        let slides = section.kind == elf::SHT_NOTE || elf.name(section) == ".interp";
         if in_the_way && slides && section.is_loaded() {
             if room.slid.is_empty() {
                 room.shift = (needed - section.offset).next_multiple_of(16);

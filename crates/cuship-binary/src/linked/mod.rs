@@ -16,7 +16,7 @@
 
 mod assemble;
 mod code;
-mod headroom;
+pub(crate) mod headroom;
 mod holes;
 mod placement;
 pub(crate) mod pointers;

@@ -121,7 +121,7 @@ impl Pruner<'_> {
             return Ok((report, None));
         }
         let staged = Staged::new_in(scratch)?;
-        rewritten.bytes.write_file(staged.file()).map_err(|error| format!("cannot write the output: {error}"))?;
+        rewritten.bytes.write_to(staged.file()).map_err(|error| format!("cannot write the output: {error}"))?;
         let held = rewritten.held;
         drop(rewritten.bytes);
         verify::written(&plan, &held, &staged.map()?, self.policy, self.options)?;

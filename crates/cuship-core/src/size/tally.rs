@@ -113,7 +113,7 @@ impl Tally<'_> {
             if query.filters_images() && !piece.image.is_some_and(wanted) {
                 return;
             }
-            let (mut node, mut last) = (&mut self.root, None);
+            let mut node = &mut self.root;
             let (mut splits_image, mut splits_file) = (query.kernel.is_some(), query.filters_images());
             node.add(&piece, name, download, splits_image, splits_file);
             for &by in &query.by {
@@ -123,8 +123,7 @@ impl Tally<'_> {
                     (By::Namespace, Some(name)) => name.namespace,
                     _ => match label(by, &piece, file_label) {
                         Some(label) => self.labels.number(&label),
-                        // One such row is enough, however many groupings do not apply.
-                        None if last.replace(piece.description).is_some() => continue,
+
                         None => self.labels.number(piece.description),
                     },
                 };
@@ -192,8 +191,12 @@ impl Node {
     }
 
     fn into_row(self, name: &str, labels: &[&str]) -> Row {
-        let children =
+        let mut children: Vec<_> =
             self.children.into_iter().map(|(label, child)| child.into_row(labels[label as usize], labels)).collect();
+        // One such row is enough, however many groupings do not apply.
+        if matches!(&children[..], [only] if only.name == name && name.starts_with('[') && only.children.is_empty()) {
+            children.clear();
+        }
         Row { name: name.to_owned(), kernels: self.kernels.len(), children, ..self.row }
     }
 }

@@ -80,6 +80,10 @@ fn describe_report(document: &mut Document, report: &Report, detailed: bool) {
         return document.paragraph("No device code.");
     }
     document.table(if detailed { details(report) } else { matrix(report) });
+    if !detailed && report.files.iter().flat_map(|file| &file.gpus).any(|cell| cell.support.verdict == Verdict::Partial)
+    {
+        document.paragraph("A fraction means partial: that many fatbins have code. --gpu names the missing kernels.");
+    }
     for file in &report.files {
         for cell in
             file.gpus.iter().filter(|cell| cell.support.verdict == Verdict::Partial && !cell.missing_kernels.is_empty())

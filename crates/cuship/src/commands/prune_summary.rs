@@ -105,16 +105,10 @@ fn describe_input(document: &mut Document, report: &Report, explain: bool) {
 
 fn describe_effects(document: &mut Document, report: &Report) {
     let files = &report.files;
-    let losses = || files.iter().flat_map(|file| &file.lost);
-    let lost: BTreeSet<_> = losses().filter(|loss| loss.fatbins_after == 0).map(|loss| loss.gpu).collect();
-    let partly: BTreeSet<_> = losses().map(|loss| loss.gpu).filter(|gpu| !lost.contains(gpu)).collect();
-    for (title, gpus) in
-        [("GPUs lost", &lost), ("GPUs partly lost", &partly)].into_iter().filter(|(_, gpus)| !gpus.is_empty())
-    {
-        document.line(format!("  {title}: {}", first_few(gpus.iter().map(|&gpu| describe(gpu)), usize::MAX)));
-    }
-    if lost.is_empty() && partly.is_empty() && files.iter().any(|file| file.changed) {
-        document.line("  GPUs lost: none");
+    let lost: BTreeSet<_> = files.iter().flat_map(|file| &file.lost).map(|loss| loss.gpu).collect();
+    if files.iter().any(|file| file.changed) {
+        let gpus = if lost.is_empty() { "none".into() } else { first_few(lost.into_iter().map(describe), usize::MAX) };
+        document.line(format!("  GPUs lost: {gpus}"));
     }
     for codec in files.iter().filter_map(|file| file.codec).collect::<BTreeSet<_>>() {
         let images = files.iter().filter(|file| file.codec == Some(codec)).map(|file| file.recompressed).sum();

@@ -1,0 +1,12 @@
+//! The command line on the committed fixtures. Needs a C compiler, and no CUDA.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod arch;
+mod compat;
+mod packages;
+mod prune;
+mod recompress;
+mod settings;
+mod size;

@@ -1,0 +1,71 @@
+use crate::common::{Scratch, assert_has, list};
+
+#[test]
+fn a_tree_is_pruned_by_rename_and_never_through_a_link() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir -p env/lib outside; ln libsample.so env/lib/a.so; ln libsample.so env/lib/b.so; cp libsample.so outside/c.so
+        cp libsample.so env/lib/excluded.so; ln -s ../../outside/c.so env/lib/c.so; ln -s ../outside env/more");
+    let report = scratch.json("cuship prune env --gpu H100 --in-place --exclude 'excl*'");
+    assert_eq!(list(&report["inputs"][0]["files"]).len(), 1);
+    scratch.ok("for file in libsample.so outside/c.so env/lib/excluded.so; do cmp $file $ROOT/fixtures/libsample.so; done; test env/lib/a.so -ef env/lib/b.so");
+    assert_eq!(scratch.images("env/lib/b.so"), "sm_90a");
+    assert_has(&scratch.exits(1, "cuship compat env --gpu T4").out, &["was pruned for sm_90 (H100)", "reinstall"]);
+}
+
+#[test]
+fn the_rest_of_a_tree_goes_on_past_a_bad_file() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir env; cp libsample.so fill.fatbin env; head -c 50000 libsample.so > env/short.so");
+    let run = scratch.exits(2, "cuship prune env --gpu T4 -o out");
+    assert_has(&run.err, &["env/short.so", "truncated"]);
+    assert_has(&run.out, &["nothing for sm_75 (T4) in: fill.fatbin"]);
+    assert_eq!(scratch.images("out/env/libsample.so"), "sm_75");
+    scratch.ok("cmp env/short.so out/env/short.so");
+}
+
+#[test]
+fn tarballs_keep_modes_and_links_and_are_reproducible() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir pkg; cp libsample.so pkg/a.so; chmod 710 pkg/a.so; ln pkg/a.so pkg/hard.so; ln -s a.so pkg/soft.so; tar czf pkg.tar.gz pkg
+        cuship prune pkg.tar.gz --gpu T4 -o one.tar.gz -j1; cuship prune pkg.tar.gz --gpu T4 -o four.tar.gz -j4; cmp one.tar.gz four.tar.gz
+        mkdir out; tar xzf one.tar.gz -C out; test -L out/pkg/soft.so; test out/pkg/a.so -ef out/pkg/hard.so");
+    assert_eq!(scratch.ok("stat -c %a out/pkg/a.so"), "710\n");
+    assert_eq!(scratch.images("out/pkg/a.so"), "sm_75");
+}
+
+#[test]
+fn member_names_never_reach_the_disk() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir -p work/deep; tar cPf work/deep/evil.tar --transform 's|smooth.o|../escaped.o|' --transform \"s|fill.o|$PWD/absolute.o|\" smooth.o fill.o");
+    let before = scratch.ok("find . | sort");
+    scratch.ok("cd work/deep; cuship prune evil.tar --gpu T4 --in-place; cuship size evil.tar");
+    assert_eq!(scratch.ok("find . | sort"), before);
+}
+
+#[test]
+fn a_write_that_is_cut_short_leaves_files_whole_for_a_second_run() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir env; cp libsample.so smooth.o fill.o env; cuship prune env --gpu H100 -o expected");
+    // With the signal ignored the write fails, as on a full disk; otherwise the signal kills.
+    for trap in ["trap '' XFSZ;", ""] {
+        for kibibytes in [0, 8, 16, 24] {
+            scratch.ok("cp libsample.so smooth.o fill.o env; rm -f env/*.json");
+            assert_ne!(
+                scratch.run(&format!("{trap} ulimit -c 0 -f {kibibytes}; cuship prune env --gpu H100 --in-place")).code,
+                Some(0)
+            );
+            scratch.ok("for file in libsample.so smooth.o fill.o; do cmp -s env/$file $file || cmp env/$file expected/env/$file; done");
+            scratch.ok("cuship prune env --gpu H100 --in-place; diff -r env expected/env");
+        }
+    }
+}
+
+#[test]
+fn limits_refuse_quickly_and_can_be_raised() {
+    let scratch = Scratch::new();
+    scratch.ok("tar czf pkg.tar.gz smooth.o fill.o");
+    for (flag, low) in [("--max-members", "1"), ("--max-unpacked-size", "1kB"), ("--max-image-size", "100")] {
+        assert_has(&scratch.refused(&format!("cuship size pkg.tar.gz {flag} {low}")), &[flag]);
+        scratch.ok(&format!("cuship size pkg.tar.gz {flag} 1000000"));
+    }
+}

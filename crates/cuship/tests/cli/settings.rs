@@ -1,0 +1,29 @@
+use crate::common::{Scratch, assert_has};
+
+#[test]
+fn settings_supply_defaults_and_flags_win() {
+    for (name, text) in [
+        ("cuship.toml", "\u{feff}gpu = ['T4', 80]\r\n"),
+        ("pyproject.toml", "[project]\nname = 'x'\n[tool.cuship]\ngpu = 'T4, A100'\n"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write(name, text);
+        scratch
+            .ok("mkdir sub; cd sub; cuship prune ../smooth.o -o set.o; cuship prune ../smooth.o --gpu H100 -o flag.o");
+        assert_eq!([scratch.images("sub/set.o"), scratch.images("sub/flag.o")], ["sm_75 sm_80", "sm_90a"]);
+    }
+}
+
+#[test]
+fn mistakes_name_their_line() {
+    let scratch = Scratch::new();
+    for (text, parts) in [
+        ("gpu = 'T4'\ngpus = 'L4'", ["cuship.toml:2", "`gpus`"]),
+        ("min-driver = 12.2", ["cuship.toml:1", "535"]),
+        ("version = 2", ["cuship.toml", "newer cuship"]),
+    ] {
+        scratch.write("cuship.toml", text);
+        assert_has(&scratch.refused("cuship size smooth.o"), &parts);
+    }
+    scratch.ok("cuship size smooth.o --no-config");
+}

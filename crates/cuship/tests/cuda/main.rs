@@ -1,0 +1,11 @@
+//! Tests against real toolkits, linkers, loaders, installers and peers.
+//!
+//! `cargo xtask test` installs those and runs these, which are otherwise ignored.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod arch;
+mod loaders;
+mod packages;
+mod peers;
