@@ -6,25 +6,34 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #define CHECK(call) \
-  if (int status = (call)) std::exit(std::fprintf(stderr, "%s: error %d\n", #call, status) ? 1 : 1)
+  if (int status = (call)) std::fprintf(stderr, "%s: error %d\n", #call, status), std::exit(1)
 
 constexpr int size = 512, per_row = 8;
 
-template <typename T>
-T* filled(int seed) {
+template <typename T, typename Value>
+T* uploaded(Value value) {
+  std::vector<T> host(size * size);
+  for (int i = 0; i < size * size; ++i) host[i] = T(value(i));
   T* values;
-  CHECK(cudaMallocManaged(&values, size * size * sizeof(T)));
-  for (int i = 0; i < size * size; ++i) values[i] = T(float((i * 37 + seed * 101) % 257 - 128) / 129);
+  CHECK(cudaMalloc(&values, host.size() * sizeof(T)));
+  CHECK(cudaMemcpy(values, host.data(), host.size() * sizeof(T), cudaMemcpyDefault));
   return values;
 }
 
 template <typename T>
+T* filled(int seed) {
+  return uploaded<T>([=](int i) { return float((i * 37 + seed * 101) % 257 - 128) / 129; });
+}
+
+template <typename T>
 void report(const char* name, const T* values) {
-  CHECK(cudaDeviceSynchronize());
+  std::vector<unsigned char> bytes(size * size * sizeof(T));
+  CHECK(cudaMemcpy(bytes.data(), values, bytes.size(), cudaMemcpyDefault));
   unsigned long long sum = 0;
-  for (size_t i = 0; i < size * size * sizeof(T); ++i) sum = sum * 31 + reinterpret_cast<const unsigned char*>(values)[i];
+  for (unsigned char byte : bytes) sum = sum * 31 + byte;
   std::printf("%s %llx\n", name, sum);
 }
 
@@ -40,9 +49,8 @@ void product(cublasHandle_t blas, const char* name, cudaDataType type, cublasCom
 void sparse_products() {
   cusparseHandle_t sparse;
   CHECK(cusparseCreate(&sparse));
-  int *rows = filled<int>(0), *columns = filled<int>(0);
-  for (int row = 0; row <= size; ++row) rows[row] = row * per_row;
-  for (int i = 0; i < size * per_row; ++i) columns[i] = i % per_row * (size / per_row) + i / per_row % (size / per_row);
+  int* rows = uploaded<int>([](int row) { return row * per_row; });
+  int* columns = uploaded<int>([](int i) { return i % per_row * (size / per_row) + i / per_row % (size / per_row); });
   float one = 1, zero = 0, *result = filled<float>(0), *workspace;
   CHECK(cudaMalloc(&workspace, 64 << 20));
   cusparseSpMatDescr_t matrix;

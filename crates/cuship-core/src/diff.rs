@@ -100,17 +100,21 @@ impl<'m> Matcher<'m> {
     }
 
     fn key(&self, _: &Input, file: &File) -> String {
-        // Versions, CUDA and Python tags, and the hashes that auditwheel adds. Never `sm90`.
-        static VERSION: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(\.so)(?:\.\d+)+$|-[0-9a-f]{8}\b|\d+(?:\.\d+)+[a-z0-9+]*|(cu|cuda|cpython-|cp|python)\d+")
-                .expect("valid")
-        });
         match self.single {
             Some(name) => name.to_owned(),
             None if self.in_both.contains(file.name.as_str()) => file.name.clone(),
-            None => VERSION.replace_all(&file.name, "$1$2*").replace(".so*", ".so"),
+            None => without_versions(&file.name),
         }
     }
+}
+
+/// A path without versions, CUDA and Python tags, and the hashes that auditwheel adds. `sm90` stays.
+pub(crate) fn without_versions(path: &str) -> String {
+    static VERSION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\.so)(?:\.\d+)+$|-[0-9a-f]{8}\b|\d+(?:\.\d+)+[a-z0-9+]*|(cu|cuda|cpython-|cp|python)\d+")
+            .expect("valid")
+    });
+    VERSION.replace_all(path, "$1$2*").replace(".so*", ".so")
 }
 
 fn regressions(old: &Inventory, new: &Inventory, names: &Matcher) -> Vec<Regression> {

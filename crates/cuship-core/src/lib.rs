@@ -3,11 +3,15 @@
 //! Reading paths gives an [`inventory::Inventory`], which [`compat`], [`size`] and [`diff`] work on.
 //! [`prune`] rewrites files, [`check`] lints them, and [`doctor`] follows the dynamic loader.
 
+pub mod check;
 pub mod compat;
 pub mod coverage;
 pub mod diff;
+pub mod doctor;
 pub mod inventory;
+mod libraries;
 pub mod prune;
+mod requirements;
 mod scan;
 pub mod size;
 pub mod symbol;
@@ -39,13 +43,8 @@ impl From<cuship_package::Error> for Error {
 /// Why one file failed, before its place is added.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 
-/// Reads a text file, in the encoding that its byte order mark names or else as UTF-8.
-pub fn read_text(path: &std::path::Path) -> Result<String, Error> {
-    let bytes = cuship_package::Mapped::open(path).map_err(|error| Error::new(path.display(), error))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::new(path.display(), "not UTF-8 text; save it with that encoding")),
-    }
+fn read_text(path: &std::path::Path) -> Result<String, Error> {
+    cuship_package::read_text(path).map_err(|error| Error::new(path.display(), error))
 }
 
 /// A size in the unit that suits it, such as `1.5 MiB`.

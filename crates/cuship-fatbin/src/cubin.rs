@@ -43,6 +43,41 @@ pub fn toolkit(cubin: &[u8]) -> Option<Version> {
     (80..1000).contains(&tenths).then_some(Version((tenths / 10) as u16, (tenths % 10) as u16))
 }
 
+/// The size of each parameter of a kernel; `None` if the cubin has no such kernel.
+pub fn parameter_sizes(cubin: &[u8], kernel: &str) -> Option<Vec<usize>> {
+    const PARAMETER: u8 = 0x17;
+    const LARGE_PARAMETER: u8 = 0x45;
+    let elf = Elf::parse(cubin).ok()?;
+    let records = attributes(elf.contents(elf.section_named(&format!(".nv.info.{kernel}"))?));
+    let parameter = |(attribute, value): (u8, &[u8])| {
+        let size = match (attribute, u32::at(value, 8)?) {
+            (PARAMETER, bits) => bits >> 18,
+            (LARGE_PARAMETER, bits) => bits & 0xffff,
+            _ => return None,
+        };
+        Some((u16::at(value, 4)?, size as usize))
+    };
+    Some(records.filter_map(parameter).collect::<std::collections::BTreeMap<_, _>>().into_values().collect())
+}
+
+/// A hash of machine code that is the same wherever the function was compiled.
+///
+/// A unit's variables and literals lie in constant banks, at offsets that depend on what else the
+/// unit holds. So those offsets are left out, in the 128-bit instructions of Volta and later.
+pub fn digest(code: &[u8]) -> u64 {
+    const OFFSET: u64 = 0xffff << 38;
+    const PARAMETER_BANK: u64 = 0;
+    const UNIFORM_LOAD: u64 = 0x7ac;
+    let (instructions, rest) = code.as_chunks::<16>();
+    instructions.iter().fold(rest.len() as u64, |hash, instruction| {
+        let [low, high] = <[u64; 2]>::read(instruction);
+        let reads_bank = matches!(low >> 9 & 7, 3 | 5) || low & 0xfff == UNIFORM_LOAD;
+        let low = if reads_bank && low >> 54 & 0x1f != PARAMETER_BANK { low & !OFFSET } else { low };
+        (hash.rotate_left(23) ^ low ^ high.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32))
+            .wrapping_mul(0xff51_afd7_ed55_8ccd)
+    })
+}
+
 /// The (attribute, value) records of `.nv.info` and `.nv.compat`.
 ///
 /// A record is a format byte, an attribute byte and 16 bits, which for format 4 give the length of

@@ -17,7 +17,7 @@ mod zip;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use mapped::Mapped;
+pub use mapped::{Mapped, read_text};
 pub use staged::Staged;
 
 /// The name of the file that records what a package or tree was pruned for.

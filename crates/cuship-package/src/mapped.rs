@@ -33,6 +33,14 @@ impl Mapped {
     }
 }
 
+/// Reads a text file, in the encoding that its byte order mark names or else as UTF-8.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(&std::fs::read(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(crate::invalid("not UTF-8 text; save it with that encoding")),
+    }
+}
+
 impl std::ops::Deref for Mapped {
     type Target = [u8];
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cuship_arch::{Driver, Version};
 use serde::{Deserialize, Deserializer};
 
@@ -78,7 +78,7 @@ impl Settings {
     }
 
     fn read(path: &Path) -> Result<Option<Self>> {
-        let text = cuship_core::read_text(path)?;
+        let text = cuship_package::read_text(path).with_context(|| path.display().to_string())?;
         let parsed = match path.ends_with("pyproject.toml") {
             // Another tool's broken file is not our concern.
             true if !text.contains("cuship") => Ok(None),

@@ -5,6 +5,38 @@ use cuship_elf::{self as elf, Elf, Record, Rela};
 use crate::model::Role;
 use crate::{Cpu, Object};
 
+/// The section of nvcc's wrappers: a magic number and a version, a pointer to a fatbin, and one more word.
+const WRAPPERS: &str = ".nvFatBinSegment";
+const WRAPPER_MAGIC: u32 = 0x4662_43b1;
+
+impl Object<'_> {
+    /// The addresses that the wrappers of a linked file point at, where no fatbin is loaded.
+    pub fn broken_fatbin_pointers(&self) -> Vec<u64> {
+        let Some(elf) = self.elf().filter(|_| self.format.is_linked() && self.cpu != Cpu::Other) else {
+            return Vec::new();
+        };
+        let Some(wrappers) = elf.section_named(WRAPPERS) else { return Vec::new() };
+        let follows_magic = |slot: u64| {
+            wrappers.addresses().contains(&slot)
+                && elf.loaded_word(slot.wrapping_sub(8)).is_some_and(|(_, word)| word as u32 == WRAPPER_MAGIC)
+        };
+        let mut broken = Vec::new();
+        each(
+            self.cpu,
+            &elf,
+            |target| target != 0,
+            |pointer| {
+                if follows_magic(pointer.slot)
+                    && elf.loaded_range(pointer.target, 4).is_none_or(|range| elf.data[range] != cuship_fatbin::MAGIC)
+                {
+                    broken.push(pointer.target);
+                }
+            },
+        );
+        broken
+    }
+}
+
 /// A word that holds, once the file is loaded, an address in or at the end of a fatbin section.
 #[derive(Debug, Clone)]
 pub(crate) struct Pointer {
@@ -85,7 +117,6 @@ fn relr_slots(words: impl Iterator<Item = u64>, mut slot: impl FnMut(u64)) {
 /// An executable at a fixed address has no relocations. Only a word behind the magic number of
 /// nvcc's wrapper is known to be a pointer; any other that equals a fatbin's address may be one.
 fn absolute_words(elf: &Elf, section: &elf::Section, wanted: &impl Fn(u64) -> bool, found: &mut impl FnMut(Pointer)) {
-    const WRAPPER_MAGIC: u32 = 0x4662_43b1;
     let name = elf.name(section);
     if Role::of(&name) != Role::Data {
         return;
@@ -93,8 +124,8 @@ fn absolute_words(elf: &Elf, section: &elf::Section, wanted: &impl Fn(u64) -> bo
     let contents = elf.contents(section);
     for at in (section.addr.wrapping_neg() as usize % 8..contents.len()).step_by(8) {
         let Some(target) = u64::at(contents, at).filter(|&target| wanted(target)) else { continue };
-        let in_wrapper = name == ".nvFatBinSegment"
-            && at.checked_sub(8).and_then(|start| u32::at(contents, start)) == Some(WRAPPER_MAGIC);
+        let in_wrapper =
+            name == WRAPPERS && at.checked_sub(8).and_then(|start| u32::at(contents, start)) == Some(WRAPPER_MAGIC);
         if in_wrapper || elf.loaded_range(target, 4).is_some_and(|range| elf.data[range] == cuship_fatbin::MAGIC) {
             let sites = if in_wrapper { vec![section.offset as usize + at] } else { Vec::new() };
             found(Pointer { slot: section.addr + at as u64, target, sites });

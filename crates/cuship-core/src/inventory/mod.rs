@@ -165,12 +165,17 @@ impl Input {
 
 impl File {
     pub(crate) fn units(&self) -> impl Iterator<Item = Unit<'_>> {
-        self.objects.iter().flat_map(|object| {
-            object
-                .sections
-                .iter()
-                .flat_map(move |section| section.fatbins.iter().map(move |fatbin| Unit { object, section, fatbin }))
-        })
+        self.objects.iter().flat_map(Object::units)
+    }
+
+    /// `false` if every image was unpacked and holds none. A pruned file may have lost them all.
+    pub(crate) fn may_have_functions(&self) -> bool {
+        !self.names.is_empty() || self.images().next().is_none() || self.images().any(|image| image.contents.is_none())
+    }
+
+    pub(crate) fn newest_lto_ir(&self) -> Option<Version> {
+        let images = self.loaded_units().filter(|unit| !unit.is_relocatable()).flat_map(|unit| &unit.fatbin.images);
+        images.filter(|image| image.code.kind == cuship_arch::Kind::LtoIr).map(|image| image.version).max()
     }
 
     /// The fatbins that a GPU is given. A linked file also keeps the inputs of its device link.
@@ -197,6 +202,14 @@ impl Unit<'_> {
     pub(crate) fn label(&self) -> String {
         let named = self.object.member.as_ref().or(self.fatbin.source.as_ref());
         named.cloned().unwrap_or_else(|| format!("fatbin at {:#x}", self.fatbin.offset))
+    }
+}
+
+impl Object {
+    pub(crate) fn units(&self) -> impl Iterator<Item = Unit<'_>> {
+        self.sections
+            .iter()
+            .flat_map(move |section| section.fatbins.iter().map(move |fatbin| Unit { object: self, section, fatbin }))
     }
 }
 

@@ -188,7 +188,11 @@ fn unpack(
             linkage: function.linkage,
             parts: function.parts,
             resources: function.resources,
-            digest: if *depth == Depth::Code { xxhash_rust::xxh3::xxh3_64(function.body) } else { 0 },
+            digest: if *depth == Depth::Code && entry.code.kind == Kind::Cubin {
+                cuship_fatbin::cubin::digest(function.body)
+            } else {
+                0
+            },
         });
         let contents = Contents {
             functions: functions.collect(),
@@ -217,7 +221,8 @@ pub(crate) fn cuda_major(binary: &Binary, options: &ReadOptions) -> Option<u16> 
     if let Some(major) = needed
         .iter()
         .flatten()
-        .find_map(|name| name.strip_prefix("libcudart")?.split_once(".so.")?.1.split('.').next()?.parse().ok())
+        .filter(|name| name.starts_with("libcudart"))
+        .find_map(|name| crate::libraries::major(name))
     {
         return Some(major);
     }

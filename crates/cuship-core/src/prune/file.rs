@@ -1,6 +1,6 @@
 //! Pruning one binary.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -138,16 +138,10 @@ impl Pruner<'_> {
     }
 
     fn plan<'p, 'a>(&self, binary: &'p Binary<'a>) -> Plan<'p, 'a> {
-        // A library's fatbins mostly hold the same list of targets.
-        let mut decided: HashMap<_, Arc<[Reason]>> = HashMap::new();
-        let cpu = binary.cpu();
-        let fatbins = binary.fatbins().map(|(id, fatbin)| {
-            let key = (fatbin.images(), binary.section(id).is_relocatable_code());
-            let reasons = decided
-                .entry(key)
-                .or_insert_with_key(|(images, relocatable)| self.policy.decide(images, *relocatable, cpu).into());
-            (id, fatbin, reasons.clone())
-        });
+        let mut decide = self.policy.decider(binary.cpu());
+        let fatbins = binary
+            .fatbins()
+            .map(|(id, fatbin)| (id, fatbin, decide(fatbin.images(), binary.section(id).is_relocatable_code())));
         Plan {
             binary,
             fatbins: fatbins.collect(),

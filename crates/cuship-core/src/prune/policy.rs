@@ -1,7 +1,8 @@
 //! Which images of a fatbin stay.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::sync::Arc;
 
 use cuship_arch::select::{self, FUTURE_GPU, Image};
 use cuship_arch::{Code, GpuSet, Kind, Sm, Variant};
@@ -9,6 +10,7 @@ use cuship_binary::Cpu;
 
 use super::Compression;
 use crate::coverage::known_gpus;
+use crate::inventory::{File, Unit};
 
 /// What to keep. With neither GPUs nor targets, everything is kept.
 #[derive(Debug, Clone, Default)]
@@ -90,7 +92,24 @@ impl Policy {
         self.gpus.named.iter().copied().chain(self.targets.iter().map(|code| code.target.sm)).collect()
     }
 
-    pub(crate) fn decide(&self, images: &[Image], relocatable: bool, cpu: Cpu) -> Vec<Reason> {
+    /// The decisions for each fatbin of a file that was read earlier.
+    pub(crate) fn decide_file<'f>(&self, file: &'f File) -> impl Iterator<Item = (Unit<'f>, Arc<[Reason]>)> {
+        let mut decide = self.decider(file.cpu);
+        file.units().map(move |unit| (unit, decide(unit.fatbin.selectable(), unit.is_relocatable())))
+    }
+
+    /// Decides each list of images once, since a library's fatbins mostly hold the same one.
+    pub(super) fn decider(&self, cpu: Cpu) -> impl FnMut(Vec<Image>, bool) -> Arc<[Reason]> {
+        let mut decided: HashMap<_, Arc<[Reason]>> = HashMap::new();
+        move |images, relocatable| {
+            decided
+                .entry((images, relocatable))
+                .or_insert_with_key(|(images, _)| self.decide(images, relocatable, cpu).into())
+                .clone()
+        }
+    }
+
+    fn decide(&self, images: &[Image], relocatable: bool, cpu: Cpu) -> Vec<Reason> {
         if self.keeps_everything() {
             return vec![Reason::Requested; images.len()];
         }

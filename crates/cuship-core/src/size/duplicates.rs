@@ -25,8 +25,12 @@ pub struct Duplicate {
 /// The largest saving first.
 pub fn duplicates(inventory: &Inventory) -> Vec<Duplicate> {
     let in_file = |(input, file): (_, &File)| {
-        let units: Vec<_> = file.loaded_units().map(|unit| (file, unit, unit.label())).collect();
-        in_units(&inventory.label(input, file), &units)
+        let units: Vec<_> = file.loaded_units().map(|unit| (file, unit)).collect();
+        let duplicate = |Copies { kernel, units: holders, stored_saving, unpacked_saving }| {
+            let units = holders.into_iter().map(|index| units[index].1.label()).collect();
+            Duplicate { kernel, file: inventory.label(input, file), units, stored_saving, unpacked_saving }
+        };
+        copies_in(&units).into_iter().map(duplicate).collect::<Vec<_>>()
     };
     let mut all: Vec<_> = inventory.device_files().flat_map(in_file).collect();
     all.sort_by(|a, b| {
@@ -35,12 +39,22 @@ pub fn duplicates(inventory: &Inventory) -> Vec<Duplicate> {
     all
 }
 
-/// Copies have one name, one target and one size of code. `-rdc` copies merge in the device link.
-pub(crate) fn in_units(program: &str, units: &[(&File, Unit, String)]) -> Vec<Duplicate> {
+/// One kernel in several units.
+pub(crate) struct Copies {
+    pub kernel: String,
+    /// Indices of the units.
+    pub units: BTreeSet<usize>,
+    pub stored_saving: u64,
+    unpacked_saving: u64,
+}
+
+/// Copies have one name, one target and one size of code, and where code was hashed, one hash.
+/// `-rdc` copies merge in the device link.
+pub(crate) fn copies_in(units: &[(&File, Unit)]) -> Vec<Copies> {
     let mut numbers: HashMap<_, usize> = HashMap::default();
     let mut by_file: HashMap<*const File, Vec<usize>> = HashMap::default();
     let mut copies: HashMap<_, Vec<_>> = HashMap::default();
-    for (index, (file, unit, _)) in units.iter().enumerate().filter(|(_, (_, unit, _))| !unit.is_relocatable()) {
+    for (index, (file, unit)) in units.iter().enumerate().filter(|(_, (_, unit))| !unit.is_relocatable()) {
         let names = by_file.entry(*file).or_insert_with(|| {
             let number = |name| {
                 let next = numbers.len();
@@ -52,7 +66,7 @@ pub(crate) fn in_units(program: &str, units: &[(&File, Unit, String)]) -> Vec<Du
             for kernel in image.kernels() {
                 let size = kernel.parts.total();
                 copies
-                    .entry((names[kernel.name as usize], image.code, kernel.parts.get(Part::Code)))
+                    .entry((names[kernel.name as usize], image.code, kernel.parts.get(Part::Code), kernel.digest))
                     .or_default()
                     .push((index, image.share(size), size));
             }
@@ -67,9 +81,8 @@ pub(crate) fn in_units(program: &str, units: &[(&File, Unit, String)]) -> Vec<Du
         *unpacked += copies[1..].iter().map(|copy| copy.2).sum::<u64>();
     }
     let duplicate = |(kernel, number): (std::borrow::Cow<str>, usize)| {
-        let (holders, stored_saving, unpacked_saving) = kernels.remove(&number)?;
-        let units = holders.into_iter().map(|index| units[index].2.clone()).collect();
-        Some(Duplicate { kernel: kernel.into_owned(), file: program.to_owned(), units, stored_saving, unpacked_saving })
+        let (units, stored_saving, unpacked_saving) = kernels.remove(&number)?;
+        Some(Copies { kernel: kernel.into_owned(), units, stored_saving, unpacked_saving })
     };
     numbers.into_iter().filter_map(duplicate).collect()
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::inventory::{Depth, Inventory};
 use crate::{Error, Patterns, symbol};
 
-pub(crate) use duplicates::in_units as duplicates_in;
+pub(crate) use duplicates::copies_in;
 pub use duplicates::{Duplicate, duplicates};
 pub use savings::{Saving, savings};
 pub(crate) use tally::tally;

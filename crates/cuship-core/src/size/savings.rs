@@ -1,7 +1,7 @@
 //! The savings on offer, and how to get each.
 
 use cuship_arch::{Gpu, GpuSet, Kind, Sm};
-use cuship_binary::Format;
+
 use cuship_fatbin::{Codec, Part};
 use serde::Serialize;
 
@@ -23,23 +23,16 @@ pub struct Saving {
 /// The largest first. `paths` is how commands are to name the input.
 pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
     let files = || inventory.device_files().map(|(_, file)| file);
-    let editable = || {
-        files().filter(|file| file.format != Format::Windows).flat_map(|file| {
-            file.units().filter(|unit| unit.section.is_editable(file.format)).map(move |unit| (file, unit))
-        })
-    };
+    let editable = || files().flat_map(|file| file.units().filter(|unit| unit.section.is_editable(file.format)));
     let pruned = |gpus: GpuSet| -> u64 {
         let policy = Policy { gpus, ..Policy::default() };
-        let mut decided = foldhash::HashMap::default();
-        let dropped = editable().map(|(file, unit)| {
-            let key = (unit.fatbin.selectable(), unit.is_relocatable(), file.cpu);
-            let reasons = decided
-                .entry(key)
-                .or_insert_with_key(|(images, relocatable, cpu)| policy.decide(images, *relocatable, *cpu));
+        let decided =
+            files().flat_map(|file| policy.decide_file(file).filter(|(unit, _)| unit.section.is_editable(file.format)));
+        let dropped = decided.map(|(unit, reasons)| {
             unit.fatbin
                 .images
                 .iter()
-                .zip(reasons)
+                .zip(reasons.iter())
                 .filter(|(_, reason)| !reason.keeps())
                 .map(|(image, _)| image.stored)
                 .sum::<u64>()
@@ -47,7 +40,7 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         dropped.sum()
     };
     let stored_as = |codec: Codec| -> u64 {
-        let images = editable().flat_map(|(_, unit)| &unit.fatbin.images);
+        let images = editable().flat_map(|unit| &unit.fatbin.images);
         images
             .filter(|image| image.codec == codec && matches!(image.code.kind, Kind::Cubin | Kind::Ptx))
             .map(|image| image.stored)

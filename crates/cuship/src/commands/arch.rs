@@ -62,8 +62,14 @@ pub(crate) struct Args {
     format: Format,
 }
 
+/// Reads the `--arch` of another command. Only keywords such as `all-major` need the nvcc at hand.
+pub(super) fn parse_list(text: &str) -> Result<ArchList, cuship_arch::Error> {
+    let parse = |toolkit| ArchList::parse(text, None, toolkit, &machine::gpus);
+    parse(None).or_else(|_| parse(local_toolkit()))
+}
+
 /// `None` also for an nvcc that is newer than the tables, which then cannot judge a list.
-pub(super) fn local_toolkit() -> Option<&'static Toolkit> {
+fn local_toolkit() -> Option<&'static Toolkit> {
     Toolkit::find(machine::nvcc()?.1).ok()
 }
 

@@ -1,9 +1,12 @@
 //! One module for each command.
 
 mod arch;
+mod check;
 mod compat;
 mod diff;
+mod doctor;
 mod generate;
+mod link;
 mod nvprune;
 mod prune;
 mod prune_summary;
@@ -29,6 +32,13 @@ pub(crate) enum Command {
     Arch(arch::Args),
     /// Say on which GPUs and drivers files will run
     Compat(compat::Args),
+    /// Lint built CUDA code for ODR violations and packaging faults
+    Check(check::Args),
+    /// Find out why an environment's CUDA code does not work here
+    Doctor(doctor::Args),
+    /// Compare linkers, write a CMake preset, or measure the room under the 2 GiB limit
+    #[command(subcommand)]
+    Link(link::Command),
     /// Prune with nvprune's flags
     Nvprune(nvprune::Args),
     /// Print a completion script for a shell
@@ -69,6 +79,9 @@ impl Command {
             Self::Diff(args) => args.run(context),
             Self::Arch(args) => args.run(),
             Self::Compat(args) => args.run(context),
+            Self::Check(args) => args.run(context),
+            Self::Doctor(args) => args.run(context),
+            Self::Link(command) => command.run(context),
             Self::Nvprune(args) => args.run(context),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),

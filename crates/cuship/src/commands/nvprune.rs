@@ -70,7 +70,9 @@ impl Options {
                 "-optf" | "--options-file" => {
                     for file in value()?.split(',') {
                         ensure!(depth < DEEPEST_OPTIONS_FILE, "{file}: options files include each other");
-                        let text = cuship_core::read_text(Path::new(file))?.replace('\r', "\n");
+                        let text = cuship_package::read_text(Path::new(file))
+                            .with_context(|| file.to_owned())?
+                            .replace('\r', "\n");
                         self.read(
                             &shlex::split(&text).with_context(|| format!("{file}: a quote is not closed"))?,
                             depth + 1,

@@ -1,13 +1,13 @@
 //! `cuship prune`.
 
 use anyhow::{Context as _, Result};
-use cuship_arch::ArchList;
+
 use cuship_core::prune::Policy;
 
 use super::rewrite::{Destination, Storage};
 use super::{Outcome, prune_summary};
 use crate::context::{Context, Inputs};
-use crate::machine;
+
 use crate::render::{Format, formats};
 
 #[derive(clap::Args)]
@@ -45,9 +45,7 @@ impl Args {
             policy.gpus =
                 context.gpus(&self.gpu)?.context("say what to keep, with --gpu (such as --gpu H100) or --arch")?;
         } else {
-            // Only keywords such as `all-major` need the toolkit.
-            let parse = |toolkit| ArchList::parse(&self.arch.join(" "), None, toolkit, &machine::gpus);
-            policy.targets = parse(None).or_else(|_| parse(super::arch::local_toolkit())).context("--arch")?.codes();
+            policy.targets = super::arch::parse_list(&self.arch.join(" ")).context("--arch")?.codes();
         }
         policy.keep_ptx = self.keep_ptx || context.settings.keep_ptx;
         policy.compression = self.storage.compression(context);

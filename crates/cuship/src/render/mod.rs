@@ -1,6 +1,7 @@
 //! Output. Text from an input stays text, in whichever format it is shown.
 
 mod document;
+pub(crate) mod findings;
 pub(crate) mod html;
 mod table;
 

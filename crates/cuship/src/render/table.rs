@@ -72,7 +72,7 @@ impl Cell {
 }
 
 /// Paths differ at their end and kernels at their start, so the middle goes.
-fn shortened(text: &str, width: usize) -> String {
+pub(super) fn shortened(text: &str, width: usize) -> String {
     let length = text.chars().count();
     if length <= width {
         return text.to_owned();

@@ -1,0 +1,59 @@
+//! The findings that a project had when it adopted `check`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Finding;
+use crate::{Error, symbol};
+
+const VERSION: u32 = 1;
+
+/// Known findings. They are matched across version numbers and per-build hashes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Baseline {
+    baseline_version: u32,
+    #[serde(default)]
+    findings: BTreeSet<Known>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Known {
+    rule: String,
+    file: String,
+    symbol: Option<String>,
+}
+
+impl Known {
+    fn of(finding: &Finding) -> Self {
+        let symbol = finding.symbol.as_ref().map(|name| symbol::without_hashes(name).into_owned());
+        Self { rule: finding.rule.to_owned(), file: crate::diff::without_versions(&finding.places[0].file), symbol }
+    }
+}
+
+impl Baseline {
+    pub fn of(findings: &[Finding]) -> Self {
+        Self { baseline_version: VERSION, findings: findings.iter().map(Known::of).collect() }
+    }
+
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let fail = |cause: String| Error::new(path.display(), cause);
+        let baseline: Self = serde_json::from_str(&crate::read_text(path)?)
+            .map_err(|error| fail(format!("not a baseline that --write-baseline wrote: {error}")))?;
+        if baseline.baseline_version > VERSION {
+            Err(fail("this baseline needs a newer cuship".into()))
+        } else {
+            Ok(baseline)
+        }
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        let text = serde_json::to_string_pretty(self).map_err(|error| Error::new(path.display(), error))? + "\n";
+        cuship_package::Staged::write(path, text.as_bytes()).map_err(|error| Error::new(path.display(), error))
+    }
+
+    pub(super) fn holds(&self, finding: &Finding) -> bool {
+        !self.findings.is_empty() && self.findings.contains(&Known::of(finding))
+    }
+}

@@ -1,0 +1,67 @@
+use cuship_arch::Toolkit;
+
+use super::prelude::*;
+use crate::coverage::{Verdict, describe, known_gpus};
+
+pub(super) const RULE: Rule = Rule {
+    name: "missing-gpu",
+    summary: "users of a promised GPU get \"no kernel image is available\", or a slow first run",
+    explanation: "\
+A file has no code for a GPU that `--gpu` or the `gpu` setting promises, which is an error. It is a warning
+if the GPU gets only PTX. If just some of a file's fatbins lack the GPU, the rule says so and stays quiet,
+because libraries do hold kernels for particular GPUs. `all` means every GPU that the file's CUDA major
+version began with.
+
+Check that the list reaches the compiler whole: an unquoted CMake list is cut at its first semicolon. Name the
+GPUs of a module that is not meant for all of them:
+
+```toml
+[check.gpu-by-path]
+\"*_sm90.so\" = \"H100\"
+```
+",
+    unpacks: true,
+    check,
+};
+
+fn check(subject: &Subject, config: &Config, findings: &mut Findings) {
+    for binary in subject.device_products().filter(|binary| binary.file.may_have_functions()) {
+        let Some(promised) = config.special_gpus(&binary.full_path()).or(config.gpus.as_ref()) else {
+            findings.cannot_judge("no GPUs are promised; give --gpu or set `gpu`", None);
+            continue;
+        };
+        let toolkit = Toolkit::all()
+            .iter()
+            .find(|toolkit| Some(toolkit.version.0) == binary.file.cuda_major)
+            .unwrap_or(Toolkit::newest());
+        let mut gpus = promised.named.clone();
+        gpus.extend(known_gpus(binary.file.cpu).filter(|gpu| promised.all && toolkit.sms.contains(gpu)));
+        for gpu in gpus {
+            let (support, held) = (binary.coverage.on(gpu, None), first_few(binary.coverage.codes(), 12));
+            let (severity, problem) = match support.verdict {
+                Verdict::Fails => (Severity::Error, format!("has no code in a file that holds {held}")),
+                _ if support.native == 0 && support.ptx > 0 => {
+                    (Severity::Warning, format!("gets only PTX from a file that holds {held}"))
+                }
+                Verdict::Partial => {
+                    findings.cannot_judge(
+                        format!(
+                            "only some fatbins lack {}; `cuship compat --gpu {gpu}` names their kernels",
+                            describe(gpu)
+                        ),
+                        Some(binary.place()),
+                    );
+                    continue;
+                }
+                _ => continue,
+            };
+            findings.add(
+                severity,
+                vec![binary.place()],
+                Some(&describe(gpu)),
+                problem,
+                format!("add {} to the architectures, or list the file in `gpu-by-path`", gpu.0),
+            );
+        }
+    }
+}

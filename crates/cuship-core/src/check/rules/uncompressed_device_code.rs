@@ -1,0 +1,39 @@
+use cuship_binary::Format;
+use cuship_fatbin::Codec;
+
+use super::prelude::*;
+
+pub(super) const RULE: Rule = Rule {
+    name: "uncompressed-device-code",
+    summary: "it takes several times the space that it needs once installed",
+    explanation: "\
+Cubins or PTX that hold functions are stored raw, which is what nvcc does with cubins unless told otherwise.
+
+Compile with `-Xfatbin -compress-all`, or from CUDA 12.8 with `--compress-mode=size`, which needs driver 550.
+For a finished file, `cuship recompress --dry-run` measures each codec.
+",
+    unpacks: true,
+    check,
+};
+
+fn check(subject: &Subject, _: &Config, findings: &mut Findings) {
+    // nvcc leaves an image raw if compression would gain nothing.
+    const SMALLEST: u64 = 1024;
+    for binary in subject.device_products().filter(|binary| binary.file.format != Format::Cubin) {
+        let raw = binary
+            .file
+            .images()
+            .filter(|image| image.codec == Codec::None && image.stored >= SMALLEST && !image.functions().is_empty());
+        let (count, bytes) = raw.fold((0, 0), |(count, bytes), image| (count + 1, bytes + image.stored));
+        if count > 0 {
+            let problem = format!("it stores {} raw, in {}", human_bytes(bytes), plural(count, "image"));
+            findings.add(
+                Severity::Warning,
+                vec![binary.place()],
+                None,
+                problem,
+                "compile with -Xfatbin -compress-all, or run `cuship recompress`",
+            );
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! CUDA's shared libraries: who ships them, and since when they have each symbol.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use cuship_arch::Version;
+use cuship_elf::{Dynamic, Elf, STB_WEAK};
+
+/// A row of `data/libraries.txt`.
+#[derive(Debug)]
+pub(crate) struct Library {
+    /// `libcudart`.
+    pub name: &'static str,
+    /// Its name on PyPI, without a suffix such as `-cu12`.
+    pub wheel: &'static str,
+    /// The extra of the `cuda-toolkit` wheel that brings it.
+    pub extra: &'static str,
+    pub conda: &'static str,
+}
+
+fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
+    table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_whitespace().collect())
+}
+
+static LIBRARIES: LazyLock<Vec<Library>> = LazyLock::new(|| {
+    rows(include_str!("../data/libraries.txt"))
+        .map(|row| Library { name: row[0], wheel: row[1], extra: row[2], conda: row[3] })
+        .collect()
+});
+
+/// `libcudart` for `libcudart.so.12`.
+pub(crate) fn stem(soname: &str) -> &str {
+    soname.split_once(".so").map_or(soname, |(stem, _)| stem)
+}
+
+/// 12 for `libcudart.so.12`.
+pub(crate) fn major(soname: &str) -> Option<u16> {
+    soname.split_once(".so.")?.1.split('.').next()?.parse().ok()
+}
+
+impl Library {
+    pub(crate) fn of(soname: &str) -> Option<&'static Self> {
+        LIBRARIES.iter().find(|library| library.name == stem(soname))
+    }
+
+    /// Whether its versions are those of the CUDA releases.
+    pub(crate) fn follows_cuda(&self) -> bool {
+        ["libcudart", "libnvJitLink", "libnvrtc"].contains(&self.name)
+    }
+}
+
+/// When something came into a library.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Addition {
+    pub library: &'static str,
+    /// The last release that is known to lack it.
+    pub lacking: Version,
+    /// The first that is known to have it.
+    pub since: Version,
+}
+
+/// The oldest release that `data/symbols.txt` covers.
+pub(crate) const OLDEST_RELEASE: Version = Version(12, 0);
+
+static ADDITIONS: LazyLock<HashMap<&str, Addition>> = LazyLock::new(|| {
+    let version = |text: &str| text.parse().expect("data/symbols.txt is well formed");
+    rows(include_str!("../data/symbols.txt"))
+        .map(|row| (row[3], Addition { library: row[0], lacking: version(row[1]), since: version(row[2]) }))
+        .collect()
+});
+
+impl Addition {
+    pub(crate) fn of_symbol(name: &str) -> Option<Self> {
+        ADDITIONS.get(name).copied().or_else(|| {
+            // nvJitLink's names carry their release, which covers releases newer than the table.
+            let mut numbers = name.strip_prefix("__nvJitLink")?.rsplit('_').map(str::parse::<u16>);
+            let (minor, major) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+            Some(Self {
+                library: "libnvJitLink",
+                lacking: Version(major, minor.checked_sub(1)?),
+                since: Version(major, minor),
+            })
+        })
+    }
+
+    /// When nvcc began to write this version of LTO-IR. nvJitLink must be at least as new.
+    pub(crate) fn of_lto_ir(version: Version) -> Option<Self> {
+        let known = ADDITIONS
+            .iter()
+            .filter_map(|(name, addition)| Some((name.strip_prefix("LTO-IR-")?.parse::<Version>().ok()?, *addition)));
+        known.filter(|(known, _)| *known <= version).max_by_key(|(known, _)| *known).map(|(_, addition)| addition)
+    }
+}
+
+/// A symbol that a linked file cannot load without.
+#[derive(Debug, Clone)]
+pub(crate) struct Import {
+    pub name: String,
+    /// The version, and the library that must define it.
+    pub version: Option<(String, String)>,
+}
+
+/// What a linked file asks of the loader.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Linkage {
+    pub dynamic: Dynamic,
+    /// Those that may be CUDA's.
+    pub imports: Vec<Import>,
+}
+
+impl Linkage {
+    pub(crate) fn of(elf: &Elf) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let is_cudas = |name: &[u8]| {
+            ["cu", "__cu", "nv", "__nv", "nccl", "npp"].iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        };
+        let imports = elf
+            .dynamic_symbols()
+            .into_iter()
+            .filter(|symbol| symbol.is_import() && symbol.symbol.binding() != STB_WEAK && is_cudas(symbol.name));
+        let import = |symbol: cuship_elf::VersionedSymbol| Import {
+            name: text(symbol.name),
+            version: symbol.version.map(text).zip(symbol.library.map(text)),
+        };
+        Self { dynamic: elf.dynamic(), imports: imports.map(import).collect() }
+    }
+
+    /// The imports that older releases lack.
+    pub(crate) fn additions(&self) -> impl Iterator<Item = (&str, Addition)> {
+        self.imports.iter().filter_map(|import| Some((import.name.as_str(), Addition::of_symbol(&import.name)?)))
+    }
+}

@@ -1,0 +1,118 @@
+//! How near a link is to the reach of a 32-bit relocation.
+//!
+//! Host code finds its data at a signed 32-bit distance. Linkers put `.nv_fatbin` between the two,
+//! where it uses up that reach, although only 64-bit pointers refer to it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use cuship_binary::{Binary, Role};
+use cuship_elf::{Elf, Section};
+use cuship_package::Mapped;
+use serde::Serialize;
+
+use crate::Error;
+
+pub const LIMIT: u64 = 1 << 31;
+
+/// A script for GNU ld and lld that puts device code after everything else.
+pub const LINKER_SCRIPT: &str = "\
+/* Puts device code last, so that it does not stand between host code and its data.
+   Link with -Wl,-T,FILE. GNU ld and lld take it; gold and mold do not. */
+SECTIONS {
+  /* The gap starts a segment of its own, which keeps it read-only and keeps .bss out of the file. */
+  .nv_fatbin (ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE)) : { *(.nv_fatbin) }
+  __nv_relfatbin : { *(__nv_relfatbin) }
+} INSERT AFTER .bss;
+";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Headroom {
+    /// The distance from the first byte of host code and data to the last.
+    pub span: u64,
+    /// The part of it that [`LINKER_SCRIPT`] would move away.
+    pub device_code: u64,
+    /// A link takes only the archive members that it needs, but all were counted.
+    pub is_upper_bound: bool,
+}
+
+fn is_device_code(elf: &Elf, section: &Section) -> bool {
+    Role::of(&elf.name(section)) == Role::Fatbins
+}
+
+/// Sections of the large code model are reached with 64 bits, and lie beyond the rest.
+fn must_be_near(section: &Section) -> bool {
+    const SHF_X86_64_LARGE: u64 = 0x1000_0000;
+    section.is_loaded() && section.flags & SHF_X86_64_LARGE == 0 && section.size != 0
+}
+
+impl Headroom {
+    /// Measures a linked file. `None` if the path is anything else.
+    pub fn of_linked(path: &Path) -> Result<Option<Self>, Error> {
+        let data = Mapped::open(path).map_err(|error| Error::new(path, error))?;
+        let Some(elf) = cuship_elf::is_elf(&data)
+            .then(|| Elf::parse(&data))
+            .transpose()
+            .map_err(|error| Error::new(path, error))?
+        else {
+            return Ok(None);
+        };
+        // The loader's own tables may be anywhere.
+        let is_content = |section: &&Section| {
+            must_be_near(section)
+                && matches!(section.kind, cuship_elf::SHT_PROGBITS | cuship_elf::SHT_NOBITS)
+                && elf.name(section) != ".interp"
+        };
+        let (device, host): (Vec<&Section>, Vec<_>) =
+            elf.sections.iter().filter(is_content).partition(|section| is_device_code(&elf, section));
+        let start = if elf.header.kind == cuship_elf::ET_EXEC {
+            0
+        } else {
+            host.iter().map(|section| section.addr).min().unwrap_or(0)
+        };
+        let end = host.iter().map(|section| section.addresses().end).max().unwrap_or(0);
+        let device_code = device
+            .iter()
+            .filter(|section| (start..end).contains(&section.addr))
+            .map(|section| section.size)
+            .sum::<u64>()
+            .min(end - start);
+        Ok((elf.header.kind != cuship_elf::ET_REL).then_some(Self {
+            span: end - start,
+            device_code,
+            is_upper_bound: false,
+        }))
+    }
+
+    /// Predicts a link of these objects and archives.
+    pub fn of_inputs(paths: &[PathBuf]) -> Result<Self, Error> {
+        const SHF_GROUP: u64 = 0x200;
+        let (mut headroom, mut merged) = (Self::default(), HashSet::new());
+        for path in paths {
+            let data = Mapped::open(path).map_err(|error| Error::new(path, error))?;
+            let binary = Binary::read(&data).map_err(|error| Error::new(path, error))?;
+            if binary.format != cuship_binary::Format::Archive && binary.objects[0].elf().is_none() {
+                return Err(Error::new(path, "not an ELF object, an ordinary archive or a linked file"));
+            }
+            headroom.is_upper_bound |= binary.format == cuship_binary::Format::Archive;
+            for elf in binary.objects.iter().filter_map(|object| object.elf()) {
+                // Inline functions and templates are in every object, and once in the output.
+                let is_new = |section: &&Section| {
+                    section.flags & SHF_GROUP == 0 || merged.insert(xxhash_rust::xxh3::xxh3_64(elf.name_bytes(section)))
+                };
+                for section in elf.sections.iter().filter(|section| must_be_near(section)).filter(is_new) {
+                    let size = section.size.next_multiple_of(section.addralign.clamp(1, 4096));
+                    headroom.span = headroom.span.saturating_add(size);
+                    headroom.device_code =
+                        headroom.device_code.saturating_add(if is_device_code(&elf, section) { size } else { 0 });
+                }
+            }
+        }
+        Ok(headroom)
+    }
+
+    pub fn overflows(&self) -> bool {
+        self.span >= LIMIT
+    }
+}

@@ -1,0 +1,148 @@
+//! `cuship check`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use cuship_arch::{Driver, Version};
+use cuship_core::check::{self, Allowance, Baseline, BuildTree, Config, RULES, Rule, Target};
+use cuship_core::{Patterns, plural};
+
+use super::Outcome;
+use crate::context::{Context, Exclude, parse_gpus};
+use crate::render::{self, Format, findings, formats};
+use crate::settings::Size;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 1 on any finding.\n\nExamples:\n  cuship check build\n  cuship check dist/*.whl --gpu T4,H100 --min-driver 535 --min-cuda 12.2\n  cuship check --explain cross-tu-launch"
+)]
+pub(crate) struct Args {
+    /// Build directories, objects, archives, libraries or packages
+    #[arg(value_name = "PATH", required_unless_present = "explain")]
+    paths: Vec<PathBuf>,
+    /// Run only these rules
+    #[arg(long, value_name = "RULES")]
+    select: Vec<String>,
+    /// Leave out these rules
+    #[arg(long, value_name = "RULES")]
+    ignore: Vec<String>,
+    /// The GPUs that the files promise to serve
+    #[arg(long, value_name = "LIST")]
+    gpu: Vec<String>,
+    /// The oldest driver that they promise to run on
+    #[arg(long, value_name = "N")]
+    min_driver: Option<Driver>,
+    /// The oldest CUDA release that they promise to load with
+    #[arg(long, value_name = "VERSION")]
+    min_cuda: Option<Version>,
+    /// The size that each PATH may take, such as 400MB
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+    /// Pass over the findings that this file lists
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// List today's findings in this file, and exit with 0
+    #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
+    /// List every finding, not just the first few of each rule and file
+    #[arg(long)]
+    all: bool,
+    /// Describe a rule, or `all` of them
+    #[arg(long, value_name = "RULE", conflicts_with = "paths")]
+    explain: Option<String>,
+    #[command(flatten)]
+    exclude: Exclude,
+    /// How to print the report
+    #[arg(long, default_value = "table", ignore_case = true, value_parser = formats(&["sarif", "github"]))]
+    format: Format,
+}
+
+fn rules(lists: &[String]) -> Result<Vec<&'static Rule>> {
+    let names = lists.iter().flat_map(|list| list.split([',', ';', ' '])).filter(|name| !name.is_empty());
+    let found = names.map(|name| {
+        Ok(if name.eq_ignore_ascii_case("all") { RULES.iter().collect() } else { vec![Rule::named(name)?] })
+    });
+    Ok(found.collect::<Result<Vec<_>>>()?.concat())
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Outcome> {
+        if let Some(name) = &self.explain {
+            let texts: Vec<_> = rules(std::slice::from_ref(name))?
+                .iter()
+                .map(|rule| format!("## {}\n\n{}", rule.name, rule.explanation))
+                .collect();
+            return render::print(&texts.join("\n")).map(|()| Outcome::Fine);
+        }
+        let config = self.config(context)?;
+        let report = context.reading(&self.exclude, |options| check::check(&self.paths, &config, options))??;
+        report.errors.iter().for_each(render::error);
+        if let Some(path) = self.write_baseline.as_ref().filter(|_| report.errors.is_empty()) {
+            Baseline::of(&report.findings).save(path)?;
+            render::note(format!("{} lists {}", path.display(), plural(report.findings.len(), "finding")));
+            return Ok(Outcome::Fine);
+        }
+        findings::print(self.format, &report, self.all)?;
+        Ok(Outcome::of(report.errors.is_empty(), !report.findings.is_empty()))
+    }
+
+    fn config(&self, context: &Context) -> Result<Config> {
+        let (settings, mut config) = (&context.settings.check, Config::default());
+        let selected = rules(if self.select.is_empty() { &settings.select.0 } else { &self.select })?;
+        // A rule that is selected by flag runs even if the settings ignore it.
+        let ignored =
+            rules(&[&self.ignore[..], if self.select.is_empty() { &settings.ignore.0[..] } else { &[] }].concat())?;
+        let among = |list: &[&Rule], rule: &Rule| list.iter().any(|listed| listed.name == rule.name);
+        config.rules = RULES
+            .iter()
+            .filter(|rule| (selected.is_empty() || among(&selected, rule)) && !among(&ignored, rule))
+            .collect();
+        config.gpus = context.gpus(&self.gpu)?;
+        config.min_driver = context.min_driver(self.min_driver);
+        config.min_cuda = self.min_cuda.or(context.settings.min_cuda.as_ref().map(|version| version.0));
+        ensure!(
+            config.min_cuda.is_none_or(|version| version.0 < 100),
+            "the oldest CUDA must be a release such as 12.2; a driver goes in --min-driver"
+        );
+        for (pattern, gpus) in &settings.gpu_by_path {
+            config.gpus_by_path.push((
+                Patterns::new(&[pattern])?,
+                parse_gpus(&gpus.0).with_context(|| format!("`gpu-by-path` for {pattern}"))?,
+            ));
+        }
+        let budgets: Vec<_> = self.max_size.map_or_else(
+            || settings.size_budget.iter().map(|(pattern, size)| (pattern.as_str(), *size)).collect(),
+            |size| vec![("*", size)],
+        );
+        for (pattern, size) in budgets {
+            config.size_budgets.push((Patterns::new(&[pattern])?, size.0));
+        }
+        for allow in &settings.allow {
+            ensure!(
+                [&allow.rule, &allow.path, &allow.kernel].iter().any(|list| !list.0.is_empty()),
+                "an `allow` entry needs a rule, a path or a kernel"
+            );
+            let mut allowance = Allowance::default();
+            (allowance.rules, allowance.kernels) = (rules(&allow.rule.0)?, allow.kernel.0.clone());
+            allowance.paths = (!allow.path.0.is_empty()).then(|| Patterns::new(&allow.path.0)).transpose()?;
+            config.allowed.push(allowance);
+        }
+        if let Some(path) =
+            self.baseline.as_ref().or(settings.baseline.as_ref()).filter(|_| self.write_baseline.is_none())
+        {
+            config.baseline = Baseline::load(path)?;
+        }
+        for directory in self.paths.iter().filter(|path| path.is_dir()) {
+            let links = cuship_link::links(directory).unwrap_or_else(|error| {
+                if cuship_link::is_build_directory(directory) {
+                    render::warning(format!("{error}; objects are grouped by their directory instead"));
+                }
+                Vec::new()
+            });
+            let targets =
+                links.iter().map(|link| Target { output: link.output().to_owned(), inputs: link.inputs() }).collect();
+            config.build_trees.push(BuildTree { targets, sources: cuship_link::sources(directory)? });
+        }
+        Ok(config)
+    }
+}

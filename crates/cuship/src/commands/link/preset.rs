@@ -1,0 +1,63 @@
+//! `cuship link preset`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use cuship_arch::ArchList;
+use cuship_link::Linker;
+use cuship_link::preset::{NAME, Presets};
+
+use crate::commands::Outcome;
+use crate::commands::arch::parse_list;
+use crate::context::Context;
+use crate::render;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The directory of the top CMakeLists.txt
+    source_dir: PathBuf,
+    /// bfd, gold, lld, mold or wild [default: mold if only that is installed, else lld]
+    #[arg(long, value_name = "NAME")]
+    linker: Option<Linker>,
+    /// The architectures, in any form that `cuship arch` reads [default: the `gpu` setting, else all-major]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    arch: Option<String>,
+    /// Print the new file, and write nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Outcome> {
+        let linker = self
+            .linker
+            .or([Linker::Lld, Linker::Mold].into_iter().find(|linker| linker.locate().is_some()))
+            .unwrap_or(Linker::Lld);
+        let written = |list: ArchList| {
+            let written = list.to_cmake();
+            written.warnings.iter().for_each(render::warning);
+            written.text
+        };
+        let architectures = match (&self.arch, context.gpus(&[])?.filter(|gpus| !gpus.all)) {
+            // CMake, or RAPIDS, expands these for whichever toolkit builds.
+            (Some(word), _) if ["all", "all-major", "native", "RAPIDS", "NATIVE"].contains(&word.as_str()) => {
+                word.clone()
+            }
+            (Some(list), _) => written(parse_list(list).context("--arch")?),
+            (None, Some(gpus)) => written(parse_list(&gpus.to_string())?.with_newest_ptx().0),
+            (None, None) => "all-major".into(),
+        };
+        let presets = Presets::with_preset(&self.source_dir, linker, &architectures)?;
+        if self.dry_run {
+            return render::print(&presets.text).map(|()| Outcome::Fine);
+        }
+        presets.write()?;
+        let build = if presets.has_build_preset { format!("--preset {NAME}") } else { "build/packaging".into() };
+        let (path, requirements) = (render::printable(&presets.path.display().to_string()), linker.requirements());
+        let state = if linker.locate().is_some() { "is installed here" } else { "is not installed here" };
+        render::print(&format!(
+            "{path} has the preset {NAME}: Release, {architectures}, {linker}.\n{linker} {state}; it needs {requirements}.\n\n  cmake --preset {NAME}\n  cmake --build {build}\n\nA -D flag after the preset overrides it.\n"
+        ))?;
+        Ok(Outcome::Fine)
+    }
+}
