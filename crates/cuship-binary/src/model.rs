@@ -19,6 +19,8 @@ pub enum Format {
     Archive,
     Fatbin,
     Cubin,
+    /// LTO fragments, from `cuship jit build`.
+    Pack,
     /// A DLL, program or object for Windows.
     Windows,
     /// Anything that cannot hold device code.
@@ -40,6 +42,7 @@ impl fmt::Display for Format {
             Self::Archive => "static archive",
             Self::Fatbin => "fatbin",
             Self::Cubin => "cubin",
+            Self::Pack => "fragment pack",
             Self::Windows => "Windows binary",
             Self::Other => "other file",
         })

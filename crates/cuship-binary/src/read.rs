@@ -9,9 +9,15 @@ use rayon::prelude::*;
 use crate::model::Role;
 use crate::{Binary, Cpu, Error, Format, Object, Section, archive, windows};
 
+const PACK_MAGIC: &[u8] = b"CUSHIPJP";
+
 /// Whether a file that starts with these 64 bytes is of a format that can hold device code.
 pub fn may_hold_device_code(head: &[u8]) -> bool {
-    elf::is_elf(head) || head.starts_with(&MAGIC) || head.starts_with(archive::MAGIC) || windows::may_be(head)
+    elf::is_elf(head)
+        || head.starts_with(&MAGIC)
+        || head.starts_with(archive::MAGIC)
+        || head.starts_with(PACK_MAGIC)
+        || windows::may_be(head)
 }
 
 impl<'a> Binary<'a> {
@@ -38,6 +44,9 @@ fn read_object(data: &[u8]) -> Result<Object<'_>, Error> {
     let whole = |fatbins| vec![Section { name: String::new(), index: 0, offset: 0, size: data.len(), fatbins }];
     if data.starts_with(&MAGIC) {
         return object(Format::Fatbin, Cpu::Other, whole(cuship_fatbin::read_all(data, 0..data.len())?));
+    }
+    if data.starts_with(PACK_MAGIC) {
+        return object(Format::Pack, Cpu::Other, whole(cuship_fatbin::search(data, 0..data.len())));
     }
     if let Some((cpu, sections)) = windows::read(data)? {
         return object(Format::Windows, cpu, sections);

@@ -96,7 +96,11 @@ impl File {
         let functions = unpacked.values_mut().flat_map(|(contents, _)| &mut contents.functions);
         functions.for_each(|function| function.name = indices[function.name as usize]);
 
-        let hosts: Vec<_> = binary.objects.par_iter().map(Host::of).collect();
+        let hosts = if binary.format == Format::Pack {
+            vec![Host::of_pack(binary.data)?]
+        } else {
+            binary.objects.par_iter().map(Host::of).collect()
+        };
         let mut objects = Vec::new();
         for (index, (object, host)) in binary.objects.iter().zip(hosts).enumerate() {
             let mut sections = Vec::new();
@@ -133,7 +137,7 @@ impl Fatbin {
         host_source: Option<&String>,
         mut unpacked: impl FnMut(usize) -> Option<Unpacked>,
     ) -> Self {
-        let mut source = fatbin.entries.iter().find_map(Entry::identifier).or(host_source.cloned());
+        let mut source = host_source.cloned().or_else(|| fatbin.entries.iter().find_map(Entry::identifier));
         let mut images = Vec::with_capacity(fatbin.entries.len());
         for (index, entry) in fatbin.entries.iter().enumerate() {
             let (contents, hint) = unpacked(index).unzip();
@@ -245,6 +249,18 @@ struct Host {
 }
 
 impl Host {
+    fn of_pack(data: &[u8]) -> Result<Self, Fault> {
+        let pack = cuship_jit::Pack::from_bytes(data.to_vec())?;
+        let fragments = pack
+            .index()
+            .slots
+            .iter()
+            .flat_map(|(name, slot)| slot.fragments.iter().map(move |fragment| (name, fragment)));
+        Ok(Self {
+            sources: fragments.map(|(slot, fragment)| (pack.range_of(fragment).start, fragment.label(slot))).collect(),
+            ..Self::default()
+        })
+    }
     fn of(object: &cuship_binary::Object) -> Self {
         let Some(elf) = object.elf() else { return Self::default() };
         let mut sections = BTreeMap::new();

@@ -70,7 +70,7 @@ pub(super) fn parse_list(text: &str) -> Result<ArchList, cuship_arch::Error> {
 
 /// `None` also for an nvcc that is newer than the tables, which then cannot judge a list.
 fn local_toolkit() -> Option<&'static Toolkit> {
-    Toolkit::find(machine::nvcc()?.1).ok()
+    Toolkit::find(cuship_jit_build::Nvcc::find()?.version).ok()
 }
 
 fn toolkit(text: &str) -> Result<Option<&'static Toolkit>> {

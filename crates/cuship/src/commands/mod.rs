@@ -2,10 +2,12 @@
 
 mod arch;
 mod check;
+mod cmake_package;
 mod compat;
 mod diff;
 mod doctor;
 mod generate;
+mod jit;
 mod link;
 mod nvprune;
 mod prune;
@@ -39,8 +41,13 @@ pub(crate) enum Command {
     /// Compare linkers, write a CMake preset, or measure the room under the 2 GiB limit
     #[command(subcommand)]
     Link(link::Command),
+    /// Build, list and prelink packs of LTO fragments
+    #[command(subcommand)]
+    Jit(jit::Command),
     /// Prune with nvprune's flags
     Nvprune(nvprune::Args),
+    /// Write the CMake package and the JIT headers under a prefix
+    CmakePackage(cmake_package::Args),
     /// Print a completion script for a shell
     Completions(generate::Completions),
     /// Write the man pages
@@ -68,7 +75,7 @@ impl Outcome {
 
 impl Command {
     pub(crate) fn reads_settings(&self) -> bool {
-        !matches!(self, Self::Nvprune(_) | Self::Arch(_) | Self::Completions(_) | Self::Man(_))
+        !matches!(self, Self::Nvprune(_) | Self::Arch(_) | Self::Completions(_) | Self::Man(_) | Self::CmakePackage(_))
     }
 
     pub(crate) fn run(self, context: &Context) -> Result<Outcome> {
@@ -82,6 +89,8 @@ impl Command {
             Self::Check(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Link(command) => command.run(context),
+            Self::Jit(command) => command.run(context),
+            Self::CmakePackage(args) => args.run(),
             Self::Nvprune(args) => args.run(context),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),

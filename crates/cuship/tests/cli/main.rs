@@ -4,7 +4,9 @@
 mod common;
 
 mod arch;
+mod check;
 mod compat;
+mod jit;
 mod packages;
 mod prune;
 mod recompress;

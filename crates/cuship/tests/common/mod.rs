@@ -104,6 +104,21 @@ impl Scratch {
         serde_json::from_str(&run.out).unwrap()
     }
 
+    /// The findings of `cuship check`, as `severity: message`.
+    #[track_caller]
+    pub(crate) fn findings(&self, arguments: &str) -> Vec<String> {
+        let report = self.json(&format!("cuship check {arguments}"));
+        list(&report["findings"])
+            .iter()
+            .map(|finding| format!("{}: {}", text(&finding["severity"]), text(&finding["message"])))
+            .collect()
+    }
+
+    /// Installs cuship in `prefix`, with the JIT libraries that cargo built for these tests.
+    pub(crate) fn install(&self) {
+        self.ok("built=$(dirname $(which cuship)); install -D $built/cuship -t prefix/bin; install -D $built/deps/libcuship_jit.{a,so} -t prefix/lib; prefix/bin/cuship cmake-package");
+    }
+
     /// The kinds of images in a file, such as `compute_90 sm_90a`.
     #[track_caller]
     pub(crate) fn images(&self, path: &str) -> String {

@@ -6,6 +6,12 @@
 mod common;
 
 mod arch;
+mod check;
+mod cmake;
+mod doctor;
+mod jit;
+mod link;
 mod loaders;
 mod packages;
 mod peers;
+mod treemap;

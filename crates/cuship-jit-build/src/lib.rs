@@ -1,0 +1,81 @@
+//! Compiles a manifest of CUDA fragments into a pack for `cuship-jit`.
+
+mod manifest;
+mod nvcc;
+mod slots;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cuship_jit::{Index, KernelSpec, Pack};
+use rayon::prelude::*;
+
+pub use manifest::Manifest;
+pub use nvcc::Nvcc;
+
+/// Something that could not be built, and where.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{place}: {cause}")]
+#[non_exhaustive]
+pub struct Error {
+    pub place: String,
+    pub cause: String,
+}
+
+impl Error {
+    fn new(place: impl ToString, cause: impl ToString) -> Self {
+        Self { place: place.to_string(), cause: cause.to_string() }
+    }
+}
+
+#[non_exhaustive]
+pub struct Built {
+    pub pack: Pack,
+    /// How many fragments were out of date.
+    pub compiled: usize,
+    /// The sources and headers that went into it.
+    pub dependencies: BTreeSet<PathBuf>,
+    pub warnings: BTreeSet<String>,
+}
+
+/// Compiles what is out of date in `work`, in parallel, and proves by linking that every slot is filled.
+pub fn build(manifest: &Manifest, nvcc: &Nvcc, work: &Path, advance: &(dyn Fn() + Sync)) -> Result<Built, Error> {
+    let work = std::fs::create_dir_all(work)
+        .and_then(|()| work.canonicalize())
+        .map_err(|error| Error::new(work.display(), error))?;
+    let compile = |variant| nvcc.compile(manifest, variant, &work).inspect(|_| advance());
+    // Collected in order, so that the error reported does not depend on the threads.
+    let objects: Vec<_> = manifest
+        .variants
+        .par_iter()
+        .with_max_len(1)
+        .map(compile)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect::<Result<_, _>>()?;
+    slots::check_by_linking(manifest, &objects, nvcc, &work)?;
+
+    let mut index = Index::new(manifest.target, nvcc.version);
+    index.link_options = manifest.link_options.clone();
+    for kernel in &manifest.kernels {
+        let mut spec = KernelSpec::default();
+        (spec.entry, spec.slots) = (kernel.entry.clone(), kernel.slots.clone());
+        index.kernels.insert(kernel.slots[0].clone(), spec);
+    }
+    let fragments = manifest
+        .variants
+        .iter()
+        .zip(&objects)
+        .map(|(variant, object)| (variant.slot.as_str(), variant.parameters.clone(), &object.fatbin[..]));
+    Ok(Built {
+        pack: Pack::assemble(index, fragments).map_err(|error| Error::new("the pack", error))?,
+        compiled: objects.iter().filter(|object| object.is_new).count(),
+        dependencies: objects.iter().flat_map(|object| object.dependencies.clone()).collect(),
+        warnings: objects.into_iter().map(|object| object.warnings).filter(|text| !text.is_empty()).collect(),
+    })
+}
+
+fn hex_digest(bytes: impl AsRef<[u8]>) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,199 @@
+//! The TOML manifest, expanded into variants.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cuship_arch::{Sm, Target};
+use cuship_jit::Parameters;
+use serde::Deserialize;
+use toml::Value;
+
+use crate::Error;
+
+const VERSION: u32 = 1;
+const MOST_VARIANTS: usize = 100_000;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Written {
+    version: Option<u32>,
+    arch: Option<Value>,
+    options: Vec<String>,
+    include: Vec<PathBuf>,
+    link_options: Vec<String>,
+    kernels: BTreeMap<String, WrittenSlot>,
+    fragments: BTreeMap<String, WrittenSlot>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenSlot {
+    source: String,
+    #[serde(default)]
+    matrix: BTreeMap<String, Value>,
+    #[serde(default)]
+    options: Vec<String>,
+    entry: Option<String>,
+    #[serde(default)]
+    slots: Vec<String>,
+}
+
+/// A manifest whose slots can be filled for every combination of its parameters.
+#[derive(Debug)]
+pub struct Manifest {
+    pub(crate) path: PathBuf,
+    /// What its paths are relative to.
+    pub(crate) directory: PathBuf,
+    pub(crate) target: Target,
+    pub(crate) include: Vec<PathBuf>,
+    pub(crate) link_options: Vec<String>,
+    pub(crate) kernels: Vec<Kernel>,
+    pub(crate) variants: Vec<Variant>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub entry: String,
+    /// Its own first.
+    pub slots: Vec<String>,
+}
+
+/// One compilation.
+#[derive(Debug, Clone)]
+pub(crate) struct Variant {
+    pub slot: String,
+    pub parameters: Parameters,
+    pub source: String,
+    /// With a definition for each parameter.
+    pub options: Vec<String>,
+}
+
+impl Variant {
+    pub(crate) fn label(&self) -> String {
+        self.parameters.iter().fold(self.slot.clone(), |label, (name, value)| format!("{label} {name}={value}"))
+    }
+}
+
+fn scalar(value: &Value) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),
+        other => Err(format!("expected a string or a number, not this {}", other.type_str())),
+    }
+}
+
+/// The values of a parameter, each with what its macro is defined as.
+fn values(name: &str, written: &Value) -> Result<BTreeMap<String, String>, String> {
+    let pairs: Vec<_> = match written {
+        Value::Table(table) => table
+            .iter()
+            .map(|(value, definition)| Ok((value.clone(), scalar(definition)?)))
+            .collect::<Result<_, String>>()?,
+        Value::Array(list) => {
+            list.iter().map(|value| scalar(value).map(|value| (value.clone(), value))).collect::<Result<_, _>>()?
+        }
+        one => vec![(scalar(one)?, scalar(one)?)],
+    };
+    let values: BTreeMap<_, _> = pairs.iter().cloned().collect();
+    match values.len() {
+        _ if name.starts_with(|first: char| first.is_ascii_digit())
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') =>
+        {
+            Err(format!("`{name}` cannot be the name of a macro"))
+        }
+        0 => Err(format!("`{name}` has no values, which leaves the slot unfilled")),
+        count if count < pairs.len() => Err(format!("`{name}` lists a value twice")),
+        _ => Ok(values),
+    }
+}
+
+fn expand(slot: &str, written: &WrittenSlot, common_options: &[String]) -> Result<Vec<Variant>, String> {
+    let options = [common_options, &written.options].concat();
+    let mut variants =
+        vec![Variant { slot: slot.to_owned(), parameters: Parameters::new(), source: written.source.clone(), options }];
+    for (name, written) in &written.matrix {
+        let values = values(name, written)?;
+        if variants.len() * values.len() > MOST_VARIANTS {
+            return Err(format!("the matrix has more than {MOST_VARIANTS} combinations; split it into several slots"));
+        }
+        let with = |variant: &Variant, (value, definition): (&String, &String)| {
+            let mut variant =
+                Variant { source: variant.source.replace(&format!("{{{name}}}"), value), ..variant.clone() };
+            variant.parameters.insert(name.clone(), value.clone());
+            // nvcc takes a bare comma for the end of the definition.
+            variant.options.push(format!("-D{}={}", name.to_uppercase(), definition.replace(',', "\\,")));
+            variant
+        };
+        variants = variants.iter().flat_map(|variant| values.iter().map(move |value| with(variant, value))).collect();
+    }
+    Ok(variants)
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let text = cuship_package::read_text(path).map_err(|error| Error::new(path.display(), error))?;
+        let manifest = Self::parse(path, &text)?;
+        match manifest.variants.iter().find(|variant| !manifest.directory.join(&variant.source).is_file()) {
+            Some(variant) => Err(Error::new(
+                path.display(),
+                format!("the source {} of `{}` does not exist", variant.source, variant.slot),
+            )),
+            None => Ok(manifest),
+        }
+    }
+
+    /// Reads the text of the manifest at `path`, without looking for its sources.
+    pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
+        let fail = |cause: String| Error::new(path.display(), cause);
+        let written: Written = toml::from_str(text).map_err(|error| {
+            let line =
+                text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
+            Error::new(format!("{}:{line}", path.display()), error.message())
+        })?;
+        if written.version.is_some_and(|version| version > VERSION) {
+            return Err(fail("this manifest needs a newer cuship".into()));
+        }
+        if written.kernels.is_empty() {
+            return Err(fail("it has no [kernels.NAME] table".into()));
+        }
+        let arch = written.arch.as_ref().map(|arch| {
+            scalar(arch)?
+                .trim_start_matches("lto_")
+                .trim_start_matches("compute_")
+                .parse()
+                .map_err(|error| format!("arch: {error}"))
+        });
+        let mut variants = Vec::new();
+        for (name, slot) in written.kernels.iter().chain(&written.fragments) {
+            if written.fragments.get(name).is_some_and(|fragment| {
+                written.kernels.contains_key(name) || fragment.entry.is_some() || !fragment.slots.is_empty()
+            }) {
+                return Err(fail(format!(
+                    "`{name}` must be either a kernel or a fragment, and only a kernel has `entry` and `slots`"
+                )));
+            }
+            variants
+                .extend(expand(name, slot, &written.options).map_err(|problem| fail(format!("`{name}`: {problem}")))?);
+        }
+        let kernel = |(name, kernel): (&String, &WrittenSlot)| Kernel {
+            entry: kernel.entry.clone().unwrap_or(name.clone()),
+            slots: [std::slice::from_ref(name), &kernel.slots].concat(),
+        };
+        let manifest = Self {
+            path: path.to_owned(),
+            directory: std::path::absolute(path).map_err(|error| fail(error.to_string()))?.with_file_name(""),
+            target: arch.transpose().map_err(fail)?.unwrap_or(Sm(75).into()),
+            include: written.include,
+            link_options: written.link_options,
+            kernels: written.kernels.iter().map(kernel).collect(),
+            variants,
+        };
+        crate::slots::check_parameters(&manifest).map_err(fail)?;
+        Ok(manifest)
+    }
+
+    /// How many compilations it calls for.
+    pub fn variant_count(&self) -> usize {
+        self.variants.len()
+    }
+}

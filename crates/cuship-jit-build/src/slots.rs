@@ -1,0 +1,97 @@
+//! Proving at build time that no slot is left unfilled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::manifest::{Kernel, Manifest};
+use crate::nvcc::Object;
+use crate::{Error, Nvcc};
+
+type Values<'m> = BTreeMap<&'m str, BTreeSet<&'m str>>;
+
+fn values<'m>(manifest: &'m Manifest, slots: &[String]) -> Values<'m> {
+    let mut values = Values::new();
+    for (name, value) in
+        manifest.variants.iter().filter(|variant| slots.contains(&variant.slot)).flat_map(|variant| &variant.parameters)
+    {
+        values.entry(name).or_default().insert(value);
+    }
+    values
+}
+
+/// Each slot must have fragments, and slots that share a parameter must all have each of its values.
+pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
+    for Kernel { slots, .. } in &manifest.kernels {
+        let all = values(manifest, slots);
+        for (index, slot) in slots.iter().enumerate() {
+            if manifest.variants.iter().all(|variant| variant.slot != *slot) {
+                return Err(format!(
+                    "the slot `{slot}` of `{}` is left unfilled: there is no [fragments.{slot}]",
+                    slots[0]
+                ));
+            }
+            if slots[..index].contains(slot) {
+                return Err(format!("`{}` names the slot `{slot}` twice", slots[0]));
+            }
+            if let Some((name, value)) = values(manifest, &slots[index..=index])
+                .iter()
+                .find_map(|(name, own)| Some((name, all[name].difference(own).next()?)))
+            {
+                return Err(format!("the slot `{slot}` of `{}` is left unfilled for {name}={value}", slots[0]));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Combinations, as indices of variants, that together use every fragment of a kernel.
+fn covering(manifest: &Manifest, kernel: &Kernel) -> Vec<Vec<usize>> {
+    let mut uses = vec![0; manifest.variants.len()];
+    let mut combinations = Vec::new();
+    while let Some(unused) =
+        (0..uses.len()).find(|&index| uses[index] == 0 && kernel.slots.contains(&manifest.variants[index].slot))
+    {
+        let mut chosen = manifest.variants[unused].parameters.clone();
+        let mut fill = |slot: &String| {
+            let fits = |&index: &usize| {
+                let variant = &manifest.variants[index];
+                variant.slot == *slot
+                    && variant
+                        .parameters
+                        .iter()
+                        .all(|(name, value)| chosen.get(name).is_none_or(|other| other == value))
+            };
+            let index = (0..uses.len()).filter(fits).min_by_key(|&index| uses[index])?;
+            chosen.extend(manifest.variants[index].parameters.clone());
+            uses[index] += 1;
+            Some(index)
+        };
+        combinations.push(kernel.slots.iter().filter_map(&mut fill).collect());
+    }
+    combinations
+}
+
+/// Only a link shows whether the fragments define what the kernel calls.
+pub(crate) fn check_by_linking(manifest: &Manifest, objects: &[Object], nvcc: &Nvcc, work: &Path) -> Result<(), Error> {
+    let trials: Vec<_> = manifest
+        .kernels
+        .iter()
+        .flat_map(|kernel| covering(manifest, kernel).into_iter().map(move |combination| (kernel, combination)))
+        .collect();
+    let check = |(kernel, combination): &(&Kernel, Vec<usize>)| {
+        let cubin = nvcc.link(manifest, &combination.iter().map(|&index| &objects[index]).collect::<Vec<_>>(), work);
+        let fragments =
+            combination.iter().map(|&index| manifest.variants[index].label()).collect::<Vec<_>>().join(", ");
+        let problem = match cubin {
+            Ok(cubin) if cuship_fatbin::cubin::parameter_sizes(&cubin, &kernel.entry).is_some() => return Ok(()),
+            Ok(_) => format!("{fragments} define no kernel `{}`; declare it `extern \"C\" __global__`", kernel.entry),
+            Err(log) => {
+                format!("{fragments} do not link; if a function is unresolved, its slot is left unfilled:\n{log}")
+            }
+        };
+        Err(Error::new(manifest.path.display(), problem))
+    };
+    trials.par_iter().with_max_len(1).map(check).collect::<Vec<_>>().into_iter().collect()
+}

@@ -1,0 +1,122 @@
+//! A loaded kernel, and launching it.
+
+#![allow(unsafe_code, reason = "a launch hands the GPU pointers that nothing can check")]
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::cuda::driver::{Driver, Module};
+use crate::{Error, ErrorKind};
+
+/// A kernel that any context on its kind of GPU can launch. Clones share it.
+///
+/// Keep one for as long as a CUDA graph refers to it.
+#[derive(Clone)]
+pub struct Kernel(Arc<Loaded>);
+
+struct Loaded {
+    module: Module,
+    entry: String,
+    parameter_sizes: Vec<usize>,
+}
+
+/// The shape of a launch. It has the layout of the C ABI's `cuship_jit_launch`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Launch {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// Blocks in each cluster; zeros for no clusters.
+    pub cluster: [u32; 3],
+    /// Bytes of dynamic shared memory.
+    pub shared_memory: u32,
+    pub cooperative: bool,
+    /// A `CUstream` or `cudaStream_t`; null for the default stream.
+    pub stream: *mut c_void,
+}
+
+impl Launch {
+    pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self { grid, block, cluster: [0; 3], shared_memory: 0, cooperative: false, stream: std::ptr::null_mut() }
+    }
+}
+
+/// One argument of a launch. It has the layout of the C ABI's `cuship_jit_arg`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct Arg<'a> {
+    value: *const c_void,
+    size: usize,
+    borrow: PhantomData<&'a ()>,
+}
+
+impl<'a> Arg<'a> {
+    pub fn new<T: Copy>(value: &'a T) -> Self {
+        Self { value: std::ptr::from_ref(value).cast(), size: size_of::<T>(), borrow: PhantomData }
+    }
+}
+
+impl Kernel {
+    pub(crate) fn parameter_sizes_in(cubin: &[u8], entry: &str) -> Result<Vec<usize>, Error> {
+        let missing =
+            || ErrorKind::Link.because(format!("the fragments define no kernel `{entry}`; is it `extern \"C\"`?"));
+        cuship_fatbin::cubin::parameter_sizes(cubin, entry).ok_or_else(missing)
+    }
+
+    pub(crate) fn load(driver: &'static Driver, cubin: &[u8], entry: &str) -> Result<Self, Error> {
+        let parameter_sizes = Self::parameter_sizes_in(cubin, entry)?;
+        Ok(Self(Arc::new(Loaded { module: driver.load(cubin, entry)?, entry: entry.to_owned(), parameter_sizes })))
+    }
+
+    /// The size in bytes of each parameter.
+    pub fn parameter_sizes(&self) -> &[usize] {
+        &self.0.parameter_sizes
+    }
+
+    /// The `CUkernel`, for the driver's own functions. It is valid while this kernel lives.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0.module.kernel
+    }
+
+    /// Queues the kernel on the stream, after checking the number and the sizes of the arguments.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be valid, and the arguments must be what the kernel expects, with memory that
+    /// stays valid until it has run.
+    pub unsafe fn launch(&self, launch: &Launch, arguments: &[Arg]) -> Result<(), Error> {
+        const ON_STACK: usize = 32;
+        if !arguments.iter().map(|argument| argument.size).eq(self.parameter_sizes().iter().copied())
+            || arguments.iter().any(|argument| argument.value.is_null())
+        {
+            return Err(self.mismatch(arguments));
+        }
+        let (mut few, mut many) = ([std::ptr::null(); ON_STACK], Vec::new());
+        let values = if arguments.len() <= ON_STACK {
+            &mut few[..]
+        } else {
+            many.resize(arguments.len(), std::ptr::null());
+            &mut many[..]
+        };
+        values.iter_mut().zip(arguments).for_each(|(value, argument)| *value = argument.value);
+        // SAFETY: there is a value of the right size for each parameter, and the caller vouches for the rest.
+        unsafe { self.0.module.launch(launch, values) }
+    }
+
+    #[cold]
+    fn mismatch(&self, arguments: &[Arg]) -> Error {
+        let (entry, sizes) = (&self.0.entry, self.parameter_sizes());
+        let wrong = arguments.iter().zip(sizes).enumerate().find(|(_, (argument, size))| argument.size != **size);
+        ErrorKind::Request.because(match wrong {
+            _ if arguments.len() != sizes.len() => {
+                format!("`{entry}` takes {} arguments, not {}", sizes.len(), arguments.len())
+            }
+            Some((index, (argument, size))) => {
+                format!("argument {} of `{entry}` takes {size} bytes, not {}", index + 1, argument.size)
+            }
+            None => format!("an argument of `{entry}` is null; pass the address of each value"),
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Links CUDA kernels from LTO fragments at run time.
+//!
+//! `cuship jit build` compiles each variant of each fragment once, into a [`Pack`]. A [`Library`]
+//! links the combination that a [`Request`] names, caches the result, and gives a [`Kernel`].
+//!
+//! ```no_run
+//! use cuship_jit::{Arg, Launch, Library, Pack, Request};
+//!
+//! # fn main() -> Result<(), cuship_jit::Error> {
+//! let library = Library::new(Pack::open("distance.pack")?);
+//! let kernel = library.kernel(&Request::new("scan").with("metric", "l2"))?;
+//! let (rows, count) = (0_u64, 1000_i32);
+//! // SAFETY: `rows` must be a device pointer to `count` rows.
+//! unsafe { kernel.launch(&Launch::new([4, 1, 1], [256, 1, 1]), &[Arg::new(&rows), Arg::new(&count)]) }
+//! # }
+//! ```
+//!
+//! No CUDA library is linked. The driver, nvJitLink and NVRTC are loaded when they are first needed.
+
+mod c_abi;
+mod cache;
+mod cuda;
+mod kernel;
+mod library;
+mod pack;
+mod request;
+
+pub use cache::{Cache, CacheEntry};
+pub use cuda::driver::{driver_version, installed_gpus};
+pub use cuship_arch::{Sm, Target, Version};
+pub use kernel::{Arg, Kernel, Launch};
+pub use library::Library;
+pub use pack::{Fragment, Index, KernelSpec, Pack, Parameters, Slot};
+pub use request::Request;
+
+/// What went wrong. The numbers are the status codes of the C ABI.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A pack is missing, damaged or too new.
+    Pack = 1,
+    /// The pack has no such kernel, slot or value, or the arguments do not fit the kernel.
+    Request = 2,
+    /// The driver, nvJitLink or NVRTC is missing or too old.
+    MissingLibrary = 3,
+    Compile = 4,
+    Link = 5,
+    Driver = 6,
+    /// A cache that was to be filled or cleared could not be written.
+    Cache = 7,
+    Internal = 8,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl ErrorKind {
+    fn because(self, message: impl ToString) -> Error {
+        Error { kind: self, message: message.to_string() }
+    }
+}
+
+type Digest = [u8; 32];
+
+/// Each part's length goes in too, so that parts cannot run into each other.
+fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Digest {
+    use sha2::Digest;
+    let add =
+        |hash: sha2::Sha256, part: T| hash.chain_update((part.as_ref().len() as u64).to_le_bytes()).chain_update(part);
+    parts.into_iter().fold(sha2::Sha256::new(), add).finalize().into()
+}
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,60 @@
+use crate::common::{Scratch, assert_has};
+
+/// arrayfire/arrayfire#3234
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn the_library_example_builds_with_every_cmake_and_generator() {
+    let scratch = Scratch::new();
+    scratch.install();
+    scratch.ok("cp -r $ROOT/examples/cmake-library source");
+    for cmake in ["", "$TOOLKITS/cmake/bin:"] {
+        for generator in ["Ninja", "Unix Makefiles"] {
+            let run = |script: &str| {
+                scratch.ok(&format!(
+                    "export PATH={cmake}$PWD/prefix/bin:$PATH CUDACXX=$TOOLKITS/cublas-12.8/bin/nvcc; {script}"
+                ))
+            };
+            assert_has(
+                &run(&format!("rm -rf build; cmake -S source -B build -G '{generator}' -DCMAKE_BUILD_TYPE=Release")),
+                &["80-real;90", "linking with lld"],
+            );
+            let build = || run("cmake --build build --parallel 2");
+            assert_has(
+                &build(),
+                &["Pruning libcublas_static.a", "Pruning libcublasLt_static.a", "Building the fragments"],
+            );
+            assert_has(
+                &run("readelf -p .comment build/libgram.so; ctest --test-dir build --output-on-failure"),
+                &["LLD", "100% tests passed"],
+            );
+            let has = |image: &str| scratch.images("build/libgram.so").split(' ').any(|found| found == image);
+            assert!(has("sm_80") && has("sm_90") && !has("sm_70") && !has("sm_100"));
+
+            let times = "find build -type f \\( -name '*.[ao]' -o -name '*.so' -o -name '*.pack' \\) -printf '%p %T@\\n' | sort";
+            let before = run(times);
+            build();
+            assert_eq!(run(times), before, "{cmake}{generator}");
+
+            assert_has(
+                &run(
+                    "cmake -B build -S source -DCMAKE_CUDA_ARCHITECTURES=70 >&2; echo >> source/activation.cu; cmake --build build --parallel 2",
+                ),
+                &["Pruning libcublas_static.a", "Building the fragments"],
+            );
+            assert!(has("sm_70") && !has("sm_90"));
+            run("cmake --install build --prefix installed; cuship check installed --select broken-fatbin-pointer");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn the_jit_example_builds_with_both_toolkits() {
+    let scratch = Scratch::new();
+    scratch.install();
+    for nvcc in ["$NVCC12", "$NVCC13"] {
+        scratch.ok(&format!("rm -rf build; CUDACXX={nvcc} cmake -S $ROOT/examples/jit-distance -B build -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix; ninja -C build"));
+        assert_eq!(scratch.images("build/jit_distance"), "lto_75");
+        assert!(!scratch.ok("readelf -d build/jit_distance | grep NEEDED").contains("nvJitLink"));
+    }
+}

@@ -1,0 +1,1 @@
+__device__ float activation(float x) { return ACTIVATION; }

@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(jit_distance LANGUAGES CXX CUDA)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+find_package(CUDAToolkit REQUIRED)
+find_package(cuship REQUIRED)
+
+cuship_add_jit_pack(distance_pack MANIFEST fragments.toml)
+add_executable(jit_distance main.cpp)
+target_link_libraries(jit_distance PRIVATE distance_pack CUDA::cudart_static)
+
+# The twin precompiles all 72 kernels for RAPIDS's architectures, compressed as far as nvcc goes.
+cuship_set_architectures(RAPIDS)
+add_library(twin STATIC EXCLUDE_FROM_ALL)
+set(names f32 f16 i8 u8)
+set(types float __half int8_t uint8_t)
+foreach(name type IN ZIP_LISTS names types)
+  add_library(twin_${name} OBJECT EXCLUDE_FROM_ALL twin.cu)
+  target_compile_definitions(twin_${name} PRIVATE TYPE=${type} TABLE=twin_${name})
+  target_compile_options(twin_${name} PRIVATE --compress-mode=size)
+  target_sources(twin PRIVATE $<TARGET_OBJECTS:twin_${name}>)
+endforeach()
+
+find_library(NVJITLINK nvJitLink HINTS ${CUDAToolkit_LIBRARY_DIR} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+add_executable(jit_distance_bench EXCLUDE_FROM_ALL bench.cpp)
+target_link_libraries(jit_distance_bench PRIVATE distance_pack twin CUDA::cudart_static CUDA::cuda_driver ${NVJITLINK})

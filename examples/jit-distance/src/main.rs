@@ -1,0 +1,78 @@
+//! Finds nearest neighbours with a metric from the pack and with one given as source.
+//! cudarc owns the context, the stream and the memory.
+//!
+//! Usage: `jit-distance PACK`
+
+use std::error::Error;
+
+use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
+use cuship_jit::{Arg, Launch, Library, Pack, Request};
+
+const ROWS: usize = 5000;
+const DIMENSIONS: usize = 16;
+const NEIGHBOURS: usize = 16;
+
+const QUARTIC: &str = "
+    struct Sums { float a, b, c; };
+    __device__ void add_to_metric(Sums& sums, float x, float y) { sums.a += (x - y) * (x - y) * (x - y) * (x - y); }
+    __device__ float finish_metric(Sums sums) { return sums.a; }
+";
+
+/// `Search` of distance.hpp.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Search {
+    rows: u64,
+    queries: u64,
+    filter: u64,
+    distances: u64,
+    indices: u64,
+    row_count: u32,
+    dimensions: u32,
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let library = Library::new(Pack::open(std::env::args_os().nth(1).ok_or("usage: jit-distance PACK")?)?);
+    // Asked first, since cudarc panics where there is no driver.
+    cuship_jit::installed_gpus().map_err(|error| error.to_string())?;
+    let stream = CudaContext::new(0)?.new_stream()?;
+
+    // Small whole numbers keep every sum exact.
+    let rows: Vec<u8> =
+        (0..ROWS * DIMENSIONS).map(|index| (index.wrapping_mul(2_654_435_761) >> 13) as u8 % 16).collect();
+    let query: Vec<f32> = (0..DIMENSIONS).map(|dimension| dimension as f32).collect();
+    let (rows_on_gpu, query_on_gpu) = (stream.clone_htod(&rows)?, stream.clone_htod(&query)?);
+    let (mut distances, mut indices) = (stream.alloc_zeros::<f32>(NEIGHBOURS)?, stream.alloc_zeros::<u32>(NEIGHBOURS)?);
+
+    let scan = Request::new("scan").with("type", "u8").with("filter", "none");
+    for (request, power) in [(scan.clone().with("metric", "l2"), 2), (scan.with_source("metric", QUARTIC), 4)] {
+        let search = Search {
+            rows: rows_on_gpu.device_ptr(&stream).0,
+            queries: query_on_gpu.device_ptr(&stream).0,
+            filter: 0,
+            distances: distances.device_ptr_mut(&stream).0,
+            indices: indices.device_ptr_mut(&stream).0,
+            row_count: ROWS as u32,
+            dimensions: DIMENSIONS as u32,
+        };
+        let mut launch = Launch::new([1, 1, 1], [256, 1, 1]);
+        launch.shared_memory = size_of_val(&query[..]) as u32;
+        launch.stream = stream.cu_stream().cast();
+        // SAFETY: the buffers have the sizes that `search` states, and the copy below waits for the kernel.
+        unsafe { library.kernel(&request)?.launch(&launch, &[Arg::new(&search)]) }?;
+        let found = stream.clone_dtoh(&distances)?;
+        stream.synchronize()?;
+
+        let distance =
+            |row: usize| (0..DIMENSIONS).map(|d| (f32::from(rows[d * ROWS + row]) - query[d]).powi(power)).sum();
+        let mut expected: Vec<f32> = (0..ROWS).map(distance).collect();
+        expected.sort_by(f32::total_cmp);
+        if found != expected[..NEIGHBOURS] {
+            return Err(
+                format!("power {power}: the GPU found {found:?}, and the CPU {:?}", &expected[..NEIGHBOURS]).into()
+            );
+        }
+        println!("power {power}: the {NEIGHBOURS} nearest match the CPU, from distance {}", found[0]);
+    }
+    Ok(())
+}
