@@ -20,6 +20,7 @@ Report run(const Kernel& kernel, bool cooperative, uint32_t cluster, uint32_t sh
   EXPECT(cuMemAlloc(&memory, sizeof report) == 0);
   kernel.launch(launch, memory, int(shared_memory / 4 - 1));
   EXPECT(cuMemcpyDtoH(report.data(), memory, sizeof report) == 0);
+  std::printf("cooperative %d, blocks in a cluster %d, shared word %d\n", report[0], report[1], report[2]);
   return report;
 }
 
@@ -35,9 +36,9 @@ int main(int, char** argv) {
   // No context exists yet.
   Kernel kernel = Library::from_file(argv[1], "").kernel(Request("probe"));
   EXPECT((run(kernel, false, 0, 4) == Report{0, 1, 7}));
-  EXPECT((run(kernel, true, 0, 4) == Report{1, 1, 7}));
   EXPECT((run(kernel, false, 2, 4) == Report{0, 2, 7}));
   EXPECT((run(kernel, false, 0, 100 << 10) == Report{0, 1, 7}));
+  EXPECT((run(kernel, true, 0, 4) == Report{1, 1, 7}));
   EXPECT((run(kernel, true, 0, 150 << 10) == Report{1, 1, 7}));
   EXPECT(refusal(kernel, 1) == "`probe` takes 2 arguments, not 1");
   EXPECT(refusal(kernel, nullptr, 1L) == "argument 2 of `probe` takes 4 bytes, not 8");

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.24)
 set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to build for")
 project(gram LANGUAGES CXX CUDA)
 option(GRAM_SHRINK "Turn off to see what cuship saves" ON)

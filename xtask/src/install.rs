@@ -65,7 +65,11 @@ pub(crate) fn unpack(sh: &Shell, wheels: &Path, directory: &Path, pins: &str) ->
 pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
     let root = dev_directory().join("toolkits");
     for version in ["12.8", "13.0"] {
-        conda(sh, &root.join(format!("cuda-{version}")), &format!("cuda-version={version} {COMPILER} {LIBRARIES}"))?;
+        conda(
+            sh,
+            &root.join(format!("cuda-{version}")),
+            &format!("cuda-version={version} {COMPILER} {LIBRARIES} libnvjitlink={version} cuda-nvrtc={version}"),
+        )?;
     }
     for version in ["12.1", "12.4", "12.9", "13.2"] {
         conda(sh, &root.join(format!("nvcc-{version}")), &format!("cuda-version={version} {COMPILER}"))?;

@@ -2,7 +2,10 @@
 
 #![allow(clippy::print_stdout, reason = "this is a command line")]
 
+mod bench;
 mod install;
+mod race;
+mod scale;
 mod symbols;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +24,21 @@ enum Task {
     Inputs,
     /// Fetch them, and run the tests that need them
     TestReal,
+    /// Fetch them, and time cuship beside its peers
+    Bench {
+        /// Run only the benchmarks whose name holds this text
+        #[arg(default_value = "")]
+        filter: String,
+    },
+    /// Time generated inputs of the usual size and of ten times that
+    Scale,
+    /// Run each fuzz target; needs cargo-fuzz
+    Fuzz {
+        #[arg(default_value_t = 600)]
+        seconds: u32,
+        /// Run only these targets
+        targets: Vec<String>,
+    },
     /// Derive crates/cuship-core/data/symbols.txt from the CUDA releases
     Symbols,
 }
@@ -45,6 +63,26 @@ fn main() -> Result<()> {
             Ok(cmd!(sh, "cargo test --release --package cuship --test real -- --ignored --test-threads 1 --nocapture")
                 .run()?)
         }
+        Task::Bench { filter } => {
+            install::inputs(&sh)?;
+            bench::run(&sh, &filter)
+        }
+        Task::Scale => scale::run(&sh),
+        Task::Fuzz { seconds, targets } => fuzz(&sh, seconds, targets),
         Task::Symbols => symbols::derive(&sh),
     }
+}
+
+fn fuzz(sh: &Shell, seconds: u32, mut targets: Vec<String>) -> Result<()> {
+    if targets.is_empty() {
+        targets = cmd!(sh, "cargo fuzz list").read()?.lines().map(str::to_owned).collect();
+    }
+    // Debug assertions turn overflows into crashes. The parsers have no `unsafe` for a sanitizer to watch.
+    let (build, time) = (["--sanitizer=none", "--debug-assertions"], format!("-max_total_time={seconds}"));
+    for target in targets {
+        let corpus = format!("fuzz/corpus/{target}");
+        cmd!(sh, "bash fuzz/seed.sh {target} {corpus}").run()?;
+        cmd!(sh, "cargo fuzz run {build...} {target} {corpus} -- {time} -timeout=5 -rss_limit_mb=2048").run()?;
+    }
+    Ok(())
 }

@@ -2,18 +2,21 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-/// The longest demangled name, unless [`set_max_name_size`] says otherwise.
-pub const DEFAULT_MAX_NAME_SIZE: usize = 1 << 20;
-
-static MAX_NAME_SIZE: AtomicUsize = AtomicUsize::new(DEFAULT_MAX_NAME_SIZE);
+static MAX_NAME_SIZE: AtomicUsize = AtomicUsize::new(1 << 20);
+static MAX_NAME_DEPTH: AtomicU32 = AtomicU32::new(512);
 
 /// A name that would be longer stays mangled. Substitutions let a short one expand exponentially.
 pub fn set_max_name_size(bytes: usize) {
     MAX_NAME_SIZE.store(bytes, Ordering::Relaxed);
+}
+
+/// A name that nests deeper stays mangled. Each level may take 8 KiB of stack.
+pub fn set_max_name_depth(levels: u16) {
+    MAX_NAME_DEPTH.store(levels.max(1).into(), Ordering::Relaxed);
 }
 
 struct Bounded(String);
@@ -34,15 +37,15 @@ pub fn demangle(name: &str) -> String {
 }
 
 fn try_demangle(name: &str, parameters: bool) -> Option<String> {
-    const DEPTH: u32 = 512;
+    let depth = MAX_NAME_DEPTH.load(Ordering::Relaxed);
     // `-rdc` gives static functions a prefix that holds the source's name.
     let mangled = if name.starts_with("__nv_static_") { &name[name.find("__Z")? + 1..] } else { name };
     let symbol = Symbol::new_with_options(
         mangled.starts_with("_Z").then_some(mangled)?,
-        &ParseOptions::default().recursion_limit(DEPTH),
+        &ParseOptions::default().recursion_limit(depth),
     )
     .ok()?;
-    let options = DemangleOptions::new().no_return_type().recursion_limit(DEPTH * 2);
+    let options = DemangleOptions::new().no_return_type().recursion_limit(depth * 2);
     let mut text = Bounded(String::new());
     symbol.structured_demangle(&mut text, &if parameters { options } else { options.no_params() }).ok()?;
     Some(text.0)

@@ -31,11 +31,11 @@ unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str, Error>
 }
 
 unsafe fn items<'a, T>(pointer: *const T, count: usize, what: &str) -> Result<&'a [T], Error> {
-    // SAFETY: an array that is not null has `count` items.
-    if count == 0 {
-        Ok(&[])
-    } else {
-        (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer, count) }).ok_or_else(|| null(what))
+    match count {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(null(what)),
+        // SAFETY: an array that is not null has `count` items.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
     }
 }
 
@@ -137,12 +137,10 @@ unsafe extern "C" fn cuship_jit_prelink(
     count: usize,
     sm: u32,
 ) -> c_int {
-    // SAFETY: the caller passes C strings, and an array of `count` choices.
     status(|| {
-        library
-            .ok_or_else(|| null("the library"))?
-            .prelink(&unsafe { request(name, choices, count) }?, Sm(sm))
-            .map(drop)
+        // SAFETY: the caller passes C strings, and an array of `count` choices.
+        let request = unsafe { request(name, choices, count) }?;
+        library.ok_or_else(|| null("the library"))?.prelink(&request, Sm(sm)).map(drop)
     })
 }
 

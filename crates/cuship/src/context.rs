@@ -36,6 +36,9 @@ pub(crate) struct GlobalArgs {
     /// Leave a name mangled if it would be longer than this [default: 1MiB]
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     max_name_size: Option<Size>,
+    /// Leave a name mangled if it nests deeper than this [default: 512]
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    max_name_depth: Option<u16>,
 }
 
 /// The paths that a command reads.
@@ -58,6 +61,8 @@ pub(crate) struct Exclude {
 pub(crate) struct Context {
     pub settings: Settings,
     global: GlobalArgs,
+    /// Enough to demangle the deepest name that is allowed.
+    stack_size: usize,
 }
 
 struct Bar(ProgressBar);
@@ -74,9 +79,6 @@ impl Progress for Bar {
 
 impl Context {
     pub(crate) fn new(global: GlobalArgs, with_settings: bool) -> Result<Self> {
-        // Demangling recurses deeply.
-        let threads = rayon::ThreadPoolBuilder::new().stack_size(16 << 20);
-        threads.num_threads(global.threads.map_or(0, |threads| threads.get().into())).build_global()?;
         let settings = if with_settings && !global.no_config {
             Settings::load(global.config.as_deref())?
         } else {
@@ -85,7 +87,21 @@ impl Context {
         if let Some(Size(size)) = global.max_name_size.or(settings.max_name_size) {
             cuship_core::symbol::set_max_name_size(size as usize);
         }
-        Ok(Self { settings, global })
+        let depth = global
+            .max_name_depth
+            .or(settings.max_name_depth)
+            .inspect(|&depth| cuship_core::symbol::set_max_name_depth(depth));
+        let stack_size = (usize::from(depth.unwrap_or(0)) << 13).max(8 << 20);
+        let threads = rayon::ThreadPoolBuilder::new().stack_size(stack_size);
+        threads.num_threads(global.threads.map_or(0, |threads| threads.get().into())).build_global()?;
+        Ok(Self { settings, global, stack_size })
+    }
+
+    pub(crate) fn with_deep_stack<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(self.stack_size).spawn_scoped(scope, work)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// Runs `work` under a progress bar, which shows on a terminal only.

@@ -34,7 +34,9 @@ fn main() -> ExitCode {
         arguments.insert(1, "nvprune".into());
     }
     let cli = Cli::parse_from(arguments);
-    match Context::new(cli.global, cli.command.reads_settings()).and_then(|context| cli.command.run(&context)) {
+    match Context::new(cli.global, cli.command.reads_settings())
+        .and_then(|context| context.with_deep_stack(|| cli.command.run(&context)))
+    {
         Ok(Outcome::Fine) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::from(1),
         Ok(Outcome::Failed) => ExitCode::from(2),

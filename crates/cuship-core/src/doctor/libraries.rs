@@ -70,8 +70,12 @@ fn judge(
         (Some((path, via)), _) => (path, *via),
         (None, None) => {
             let fix = format!("install {} for the CUDA version that it was built with", Library::of(soname)?.wheel);
+            // A module that is named after a library is a binding, which its package imports only on request.
+            let name = needed_by.path.file_name()?.to_string_lossy().to_lowercase();
+            let is_binding =
+                name.contains(&stem(soname).trim_start_matches("lib").to_lowercase()) && !name.starts_with("lib");
             return diagnosis(
-                Harm::NotFound,
+                if is_binding { Harm::Unknown } else { Harm::NotFound },
                 format!("{user} needs {soname}, which is nowhere on its search path"),
                 format!("{soname}: cannot open shared object file"),
                 fix,

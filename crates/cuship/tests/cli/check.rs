@@ -52,3 +52,9 @@ fn a_rule_without_evidence_says_so() {
         .ok("strip libsample.so; cuship check libsample.so --select cross-tu-launch,missing-gpu,symbol-too-new");
     assert_has(&report, &["not judged", "check its build directory", "--gpu", "--min-cuda"]);
 }
+
+#[test]
+fn the_manual_has_each_rules_own_text() {
+    let scratch = Scratch::new();
+    assert!(scratch.ok("cat $ROOT/docs/rules.md").ends_with(&scratch.ok("cuship check --explain all")));
+}

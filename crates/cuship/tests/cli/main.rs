@@ -8,6 +8,7 @@ mod check;
 mod compat;
 mod jit;
 mod packages;
+mod properties;
 mod prune;
 mod recompress;
 mod settings;

@@ -155,3 +155,22 @@ pub(crate) fn only_images(original: &str, kept: &[&str]) -> String {
     let stays = |line: &&str| line.split_once(' ').is_none_or(|(image, _)| kept.contains(&image));
     original.lines().filter(stays).map(|line| format!("{line}\n")).collect()
 }
+
+/// The fenced blocks of a page of the manual, each with its language.
+pub(crate) fn code_blocks(page: &str) -> Vec<(String, String)> {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    let blocks = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+    blocks.map(|(language, body)| (language.to_owned(), body.to_owned())).collect()
+}
+
+/// Runs each `$ command`, and expects the text that follows it. `...` stands for anything.
+#[track_caller]
+pub(crate) fn assert_transcript(scratch: &Scratch, transcript: &str) {
+    for (command, expected) in
+        format!("\n{transcript}").split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap())
+    {
+        let output = scratch.run(command).out;
+        let rest = expected.split("...").try_fold(output.as_str(), |rest, part| Some(rest.split_once(part.trim())?.1));
+        assert!(rest.is_some(), "{command} printed:\n{output}");
+    }
+}

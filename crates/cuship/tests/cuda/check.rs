@@ -15,11 +15,9 @@ fn with_sources() -> Scratch {
 /// Each script builds with `$N`, and is checked with `arguments`.
 #[track_caller]
 fn example(scratch: &Scratch, arguments: &str, faulty: &str, expected: &[&str], mended: &str) {
-    for (nvcc, major) in [("$NVCC12", 12), ("$NVCC13", 13)] {
+    for nvcc in ["$NVCC12", "$NVCC13"] {
         let build = |script: &str| {
-            let prelude = format!(
-                "N=\"{nvcc} -Xcompiler -fPIC -Wno-deprecated-gpu-targets\"; MAJOR={major}; TOOLKIT=$(dirname {nvcc})/.."
-            );
+            let prelude = format!("N=\"{nvcc} -Xcompiler -fPIC -Wno-deprecated-gpu-targets\"");
             scratch.ok(&format!("rm -rf *.o *.so *.whl; {prelude}; {script}"));
             scratch.findings(arguments)
         };
@@ -169,7 +167,7 @@ fn rules_about_images() {
     let with_12 = build("speed").replace("$N", "$NVCC12");
     example(
         &scratch,
-        "a.o --select driver-too-old --min-driver 535",
+        "a.o --select driver-too-old --min-driver 535 --gpu A100",
         &build("size"),
         &["needs driver", "not 535"],
         &with_12,
@@ -237,7 +235,7 @@ fn undeclared_dependency() {
 #[ignore = "needs `cargo xtask test`"]
 fn broken_fatbin_pointer() {
     let scratch = with_sources();
-    scratch.write("first.ld", "SECTIONS { .nv_fatbin : { *(.nv_fatbin) } } INSERT BEFORE .note.gnu.build-id;");
+    scratch.write("first.ld", "SECTIONS { .nv_fatbin : { *(.nv_fatbin) } } INSERT AFTER .note.gnu.build-id;");
     let link = "$N -DVALUE=1 -c a.cu; c++ -shared a.o -Wl,--build-id,-T,first.ld -o libk.so";
     let patched = format!("{link}; patchelf --set-rpath /a/run/path libk.so");
     example(&scratch, "libk.so --select broken-fatbin-pointer", &patched, &["no fatbin is at the target"], link);

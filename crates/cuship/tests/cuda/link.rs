@@ -43,7 +43,7 @@ fn bench_replays_links_and_leaves_the_tree_alone() {
 #[ignore = "needs `cargo xtask test`"]
 fn bench_drives_nvcc_and_reports_linkers_that_fail_or_do_not_run() {
     let scratch = Scratch::new();
-    scratch.ok(r#"cuship link headroom --script last.ld; mkdir fake; ln -s $(which ld.bfd) fake/wild
+    scratch.ok(r#"cuship link headroom --script last.ld; mkdir fake; printf '#!/bin/bash\nexec ld.bfd "${@/--no-fork/-O0}"' > fake/wild; chmod +x fake/wild
         printf 'rule link\n  command = %s -shared $in -Xlinker -T,last.ld -o $out\nbuild libk.so: link smooth.o fill.o\n' $NVCC12 > build.ninja; ninja"#);
     let report = scratch.json("PATH=$PWD/fake:$PATH cuship link bench . --runs 1");
     let failures: Vec<_> = list(&report["links"][0]["trials"]).iter().map(|trial| trial["failure"].as_str()).collect();
@@ -95,13 +95,12 @@ fn an_overflow_is_predicted_and_the_script_mends_it() {
         &scratch.exits(1, &format!("cuship link headroom {inputs} --script last.ld")).out,
         &["will fail", "-Wl,-T,last.ld"],
     );
+    assert_has(
+        &scratch.exits(1, &format!("cc -shared -fuse-ld=bfd {inputs} -o libk.so")).err,
+        &["relocation truncated to fit"],
+    );
     for linker in ["bfd", "lld"] {
         let link = format!("rm -f libk.so; cc -shared -fuse-ld={linker} {inputs} -o libk.so");
-        let failure = scratch.exits(1, &link).err;
-        assert!(
-            ["truncated to fit", "out of range", "overflow"].iter().any(|words| failure.contains(words)),
-            "{failure}"
-        );
         assert_eq!(
             scratch.ok(&format!(
                 "{link} -Wl,-T,last.ld; cc main.o runtime_stub.o -L. -lk -o app; LD_LIBRARY_PATH=. ./app"

@@ -8,6 +8,7 @@ mod common;
 mod arch;
 mod check;
 mod cmake;
+mod docs;
 mod doctor;
 mod jit;
 mod link;

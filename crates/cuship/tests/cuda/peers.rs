@@ -44,9 +44,10 @@ fn keeps_what_nvprune_keeps_in_no_more_bytes() {
             "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_90,code=[sm_90,compute_90]",
         ] {
             scratch.ok(&format!("nvprune {flags} lib.a -o theirs.a; cuship nvprune {flags} lib.a -o ours.a"));
-            let [theirs, ours] =
-                ["theirs", "ours"].map(|name| scratch.ok(&format!("cuobjdump -elf -ptx {name}.a | grep -v '^member'")));
-            assert_eq!(ours, theirs, "{nvcc} {flags}");
+            let [theirs, ours] = ["theirs", "ours"]
+                .map(|name| scratch.ok(&format!("cuobjdump -elf -ptx {name}.a | grep -v '^member' | sort")));
+            // nvprune reorders the images that it keeps.
+            assert!(ours == theirs, "{nvcc} {flags}");
             assert!(scratch.size("ours.a") <= scratch.size("theirs.a"));
         }
     }

@@ -81,7 +81,7 @@ impl Args {
                 document.table(table);
                 document.paragraph(match (worst.overflows(), worst.is_upper_bound) {
                     (false, _) => "Every link fits.",
-                    (true, false) => "The largest will fail with \"relocation truncated to fit\" or \"out of range\".",
+                    (true, false) => "The largest will fail with \"relocation truncated to fit\" in GNU ld. lld may escape that by its order of sections.",
                     (true, true) => "The largest will fail with \"relocation truncated to fit\" if it takes most of its archives' members.",
                 });
                 if worst.span > LIMIT / 2 {

@@ -1,0 +1,143 @@
+//! Tests on real wheels and static libraries. `cargo xtask test-real` fetches those and runs these.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod damage;
+mod install;
+
+use std::collections::BTreeMap;
+
+use common::{Scratch, assert_has, list, text};
+
+const TORCH: &str = "$INPUTS/unpacked/torch/lib/libtorch_cuda.so";
+const CUVS: &str = "$INPUTS/unpacked/libcuvs/lib64/libcuvs.so";
+const CUSPARSE: &str = "$INPUTS/unpacked/nvidia/cu13/lib/libcusparse.so.12";
+const CURAND: &str = "$INPUTS/unpacked/nvidia/cu13/lib/libcurand.so.10";
+const STATIC: &str = "$INPUTS/static/targets/x86_64-linux/lib";
+
+/// Shows a figure that the docs quote.
+#[allow(clippy::print_stdout, reason = "the figures are the point")]
+fn report(what: &str, figure: impl std::fmt::Display) {
+    println!("{what}: {figure}");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn libraries_shrink_for_an_h100() {
+    let scratch = Scratch::new();
+    let nccl = "$INPUTS/unpacked/nvidia/nccl/lib/libnccl.so.2";
+    for (arguments, most) in [
+        (TORCH, 201.0),
+        (CUVS, 101.0),
+        (CUSPARSE, 42.0),
+        (CURAND, 49.0),
+        (&format!("{CURAND} --compress zstd"), 44.0),
+        (nccl, 62.0),
+    ] {
+        scratch.ok(&format!("cuship prune {arguments} --gpu H100 -o out.so"));
+        let size = scratch.size("out.so") as f64 / 1048576.0;
+        report(arguments, format!("{size:.1} MiB"));
+        assert!(size <= most);
+    }
+    scratch.ok(&format!("cuship prune {STATIC}/libcusparse_static.a --gpu H100 -o ours.a; nvprune -arch sm_90 {STATIC}/libcusparse_static.a -o theirs.a"));
+    assert!(scratch.size("ours.a") <= scratch.size("theirs.a"));
+    scratch.ok(&format!("cuship prune {STATIC}/libcublas_static.a --gpu L4 -o l4.a"));
+    assert_eq!(
+        scratch.ok("cuobjdump -lelf l4.a | grep -o 'sm_[0-9]*.cubin' | sort | uniq -c | tr -s ' '"),
+        " 77 sm_80.cubin\n 118 sm_86.cubin\n"
+    );
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn a_pytorch_environment_shrinks_still_loads_and_satisfies_doctor() {
+    let scratch = Scratch::new();
+    let size = scratch.ok("cuship prune $INPUTS/unpacked/{torch,nvidia} --gpu H100 -o site >&2; du -sm site | cut -f1");
+    report("torch and nvidia, MiB", size.trim());
+    assert!(size.trim().parse::<u32>().unwrap() <= 2450);
+    scratch.ok("cd site/nvidia/cu13/lib; cp libcusparse.so.12 copy.so; strip copy.so; patchelf --set-rpath '$ORIGIN:/a/longer/path' copy.so
+        python -c 'import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]' ./copy.so ./libcu{blas.so.13,rand.so.10,fft.so.12,solver.so.12} ../../nccl/lib/libnccl.so.2; rm copy.so");
+    assert_has(&scratch.ok("cuship doctor $INPUTS/unpacked/{torch,nvidia} --gpu H100,A100,T4,B200 --driver 580; cuship doctor site --gpu H100"), &["All looks fine"]);
+    assert_has(&scratch.exits(1, "cuship doctor site --gpu A100").out, &["was pruned for sm_90"]);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn pruned_wheels_unpack_and_install() {
+    let scratch = Scratch::new();
+    for name in ["torch", "libcuvs"] {
+        report(name, scratch.ok(&format!("rm -rf out site; cuship prune $INPUTS/wheels/{name}* --gpu H100 -o out/ | head -2; wheel unpack out/*.whl -d site >&2")));
+        for installer in [
+            "pip install --no-compile --only-binary :all: --platform manylinux_2_28_x86_64",
+            "uv pip install --no-cache",
+        ] {
+            scratch.ok(&format!("rm -rf site; {installer} --python-version 3.12 --no-deps --no-index --target site out/*.whl; cuship compat site --gpu H100"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn windows_wheels_are_read_and_aarch64_ones_pruned() {
+    let scratch = Scratch::new();
+    assert_has(&scratch.images("$INPUTS/windows/*.whl"), &["sm_90"]);
+    assert_has(&scratch.refused("cuship prune $INPUTS/windows/*.whl --gpu H100 -o out.whl"), &["Windows"]);
+    scratch.write("load.c", "#include <dlfcn.h>\nint main(int n, char **v) { int x; return ((int (*)(int *))dlsym(dlopen(v[1], RTLD_NOW), \"curandGetVersion\"))(&x); }");
+    scratch.ok("test ! -e out.whl; cuship prune $INPUTS/aarch64/*.whl --gpu GH200 -o arm.whl; unzip -q arm.whl; aarch64-linux-gnu-gcc load.c -o load
+        qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu ./load nvidia/cu13/lib/libcurand.so.10");
+    assert_eq!(scratch.images("nvidia"), "sm_90");
+}
+
+fn inventory(scratch: &Scratch, path: &str) -> cuship_core::inventory::File {
+    let path = scratch.ok(&format!("printf %s {path}")).into();
+    let read =
+        cuship_core::inventory::Inventory::read(&[path], &cuship_core::inventory::Depth::Kernels, &Default::default());
+    read.unwrap().0.inputs.remove(0).files.remove(0)
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn kernels_agree_with_cuobjdump() {
+    let scratch = Scratch::new();
+    for path in [CUSPARSE, CURAND, CUVS] {
+        let (file, mut counts) = (inventory(&scratch, path), BTreeMap::<&str, i64>::new());
+        let cubins = file.images().filter(|image| image.code.kind == cuship_arch::Kind::Cubin);
+        let ours = cubins
+            .flat_map(|image| image.kernels())
+            .map(|kernel| *counts.entry(file.name_of(kernel)).or_default() += 1)
+            .count();
+        let listing = scratch.ok(&format!("cuobjdump -symbols {path} | awk '/STO_ENTRY/ {{ print $NF }}'"));
+        listing.lines().for_each(|name| *counts.entry(name).or_default() -= 1);
+        report(path, format!("{ours} kernels with {} names", counts.len()));
+        assert!(ours > 0 && counts.values().all(|&difference| difference == 0));
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn kernel_names_demangle() {
+    let scratch = Scratch::new();
+    for path in [TORCH, CUVS] {
+        let rows = scratch.json(&format!("cuship size {path} --by kernel"));
+        let names: Vec<_> = list(&rows["total"]["children"])
+            .iter()
+            .filter(|row| row["kernels"] == 1)
+            .map(|row| text(&row["name"]))
+            .collect();
+        let mangled = names.iter().filter(|name| name.starts_with("_Z")).count();
+        report(path, format!("{mangled} of {} names stay mangled", names.len()));
+        assert!(mangled * 1000 <= names.len());
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn the_worked_diff_holds() {
+    let scratch = Scratch::new();
+    let (_, transcript) = common::code_blocks("docs/maintainers.md")
+        .into_iter()
+        .find(|(language, _)| language == "console real")
+        .unwrap();
+    scratch.ok("ln -s $INPUTS/{older,wheels}/libcuvs* .");
+    common::assert_transcript(&scratch, &transcript);
+}

@@ -1,0 +1,20 @@
+//! The rewriters of objects, archives and linked files, and their verification.
+
+#![no_main]
+
+use cuship_arch::Sm;
+use cuship_core::prune::{Policy, prune};
+use cuship_fatbin::Codec;
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let input = cuship_fuzz::write("input", data);
+    let output = input.with_file_name("output");
+    let (mut shrink, mut grow) = (Policy::default(), Policy::default());
+    shrink.gpus.named.insert(Sm(90));
+    grow.compression.codec = Some(Codec::None);
+    for policy in [shrink, grow] {
+        if prune(&input, Some(&output), &policy, &cuship_fuzz::options()).is_ok() {
+            assert!(cuship_binary::Binary::read(&std::fs::read(&output).unwrap()).is_ok());
+        }
+    }
+});
