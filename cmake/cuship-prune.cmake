@@ -1,6 +1,6 @@
 # Pruning at build time.
 
-# The flags that keep `gpus`, or else every GPU that has a cubin among `architectures`.
+# The flags that keep `gpus`, or else every GPU that `architectures` serve.
 function(_cuship_prune_flags result architectures gpus keep_ptx)
   if(gpus STREQUAL "")
     _cuship_arch(report "${architectures}" --format json)
@@ -12,7 +12,7 @@ function(_cuship_prune_flags result architectures gpus keep_ptx)
       # The last row stands for future GPUs. If the project serves them, so must its libraries.
       if(index EQUAL last AND NOT unserved)
         set(keep_ptx TRUE)
-      elseif(kind STREQUAL "cubin")
+      elseif(NOT unserved)
         list(APPEND gpus ${gpu})
       endif()
     endforeach()

@@ -42,7 +42,10 @@ def algebra() -> Results:
 
 def networks() -> Results:
     for dtype in (torch.float16, torch.float32):
-        yield f"convolution {dtype}", functional.conv2d(random(8, 32, 56, 56, dtype=dtype), random(64, 32, 3, 3, dtype=dtype))
+        yield (
+            f"convolution {dtype}",
+            functional.conv2d(random(8, 32, 56, 56, dtype=dtype), random(64, 32, 3, 3, dtype=dtype)),
+        )
     query = random(2, 8, 512, 64, dtype=torch.bfloat16)
     for backend in (SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION):
         with sdpa_kernel(backend):

@@ -38,7 +38,9 @@ def build(image: str) -> None:
 
 def pack(mix: list[str], codec: str) -> None:
     kinds = {"sm": "elf", "compute": "ptx"}
-    flags = [f"--image3=kind={kinds[name.split('_')[0]]},sm={name.split('_')[1].rstrip('+')},file={name}" for name in mix]
+    flags = [
+        f"--image3=kind={kinds[name.split('_')[0]]},sm={name.split('_')[1].rstrip('+')},file={name}" for name in mix
+    ]
     run("fatbinary", "--64", "--create=mix.fatbin", *flags)
     run(CUSHIP, "recompress", "mix.fatbin", "--compress", codec, "--in-place")
 
@@ -70,7 +72,9 @@ def main() -> int:
     with ThreadPoolExecutor() as pool:
         list(pool.map(build, IMAGES))
     cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or cuda.cuCtxSetCurrent(context))
+    assert not (
+        cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or cuda.cuCtxSetCurrent(context)
+    )
     generator, wrong = random.Random(1), 0
     outcomes: dict[str | int, int] = {}
     for _ in range(MIXES):

@@ -64,6 +64,15 @@ fn known(word: &str, Target { sm, .. }: Target) -> Result<Sm, Error> {
 }
 
 fn unknown(word: &str, next: Option<&str>) -> Error {
+    if let Ok(Target { sm, .. }) = words::squash(word)
+        .trim_start_matches("compute_")
+        .trim_end_matches("+ptx")
+        .trim_end_matches("-real")
+        .trim_end_matches("-virtual")
+        .parse()
+    {
+        return Error::new(word, "this is a target, not a GPU").suggest(Some(sm.to_string()));
+    }
     let generation: Vec<_> = (Gpu::all().iter())
         .filter(|gpu| gpu.generation.eq_ignore_ascii_case(word) && !gpu.tegra)
         .map(|gpu| gpu.sm.to_string())

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::coverage::{Cause, Coverage, Need, Support, Verdict, describe, known_gpus};
 use crate::inventory::{File, Input, Inventory};
 use crate::prune::Note;
-use crate::{first_few, plural, symbol};
+use crate::{plural, symbol};
 
 /// Files against GPUs.
 #[derive(Debug, Clone, Serialize)]
@@ -71,7 +71,7 @@ impl Report {
             let unknown = built.iter().copied().filter(|&sm| cuship_arch::Gpu::find(sm).is_none());
             columns.extend(
                 known_gpus(file.cpu)
-                    .filter(|sm| gpus.is_some() || current(sm) || built.contains(sm))
+                    .filter(|sm| if gpus.is_some() { coverage.is_contemporary(*sm) } else { current(sm) } || built.contains(sm))
                     .chain(unknown)
                     .chain([FUTURE_GPU]),
             );
@@ -150,13 +150,13 @@ pub(crate) fn diagnose(
             fix: if support.ptx > 0 { rebuild } else { "keep the library's JIT cache between runs".into() },
         };
     }
-    let held = first_few(coverage.codes(), 12);
-    let note = input.pruned.iter().find(|note| note.covers(&file.name) && !note.kept(support.gpu));
+
+    let note = input.pruned.iter().find(|note| note.explains_lack_of(support.gpu, file));
     Diagnosis {
         cause: match (note, support.verdict) {
             (Some(note), _) => format!("{name} was pruned for {note}, and lacks code for {gpu}"),
             (None, Verdict::Fails) => {
-                format!("{name} has no code for {gpu}; it holds {}", if held.is_empty() { "no images" } else { &held })
+                format!("{name} has no code for {gpu}; it holds {}", coverage.describe_images())
             }
             (None, _) => format!(
                 "{} of the {} in {name} have no code for {gpu}, which is harmless if their kernels are meant for other GPUs",

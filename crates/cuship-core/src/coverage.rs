@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use cuship_arch::select::{self, FUTURE_GPU, Image};
-use cuship_arch::{Code, Driver, Gpu, Kind, Sm, Version};
+use cuship_arch::{Code, Driver, Gpu, Kind, Sm, Toolkit, Version};
 use cuship_binary::Cpu;
 use cuship_fatbin::Codec;
 use serde::Serialize;
@@ -117,14 +117,14 @@ pub fn describe(gpu: Sm) -> String {
 
 /// The fatbins of a file, with those that hold the same kinds of images counted together.
 #[derive(Debug, Clone)]
-pub struct Coverage {
+pub(crate) struct Coverage {
     lists: HashMap<(Vec<Image>, Vec<Codec>), usize>,
     cpu: Cpu,
     cuda_major: Option<u16>,
 }
 
 impl Coverage {
-    pub fn of(file: &File) -> Self {
+    pub(crate) fn of(file: &File) -> Self {
         let mut coverage = Self::new(file.cpu, file.cuda_major);
         for unit in file.loaded_units() {
             coverage.add(unit.fatbin.selectable(), unit.fatbin.images.iter().map(|image| image.codec).collect());
@@ -151,16 +151,29 @@ impl Coverage {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.lists.is_empty()
     }
 
-    pub fn codes(&self) -> BTreeSet<Code> {
+    pub(crate) fn codes(&self) -> BTreeSet<Code> {
         self.lists.keys().flat_map(|(images, _)| images).map(|image| image.code).collect()
     }
 
+    pub(crate) fn describe_images(&self) -> String {
+        Some(crate::first_few(self.codes(), 16)).filter(|list| !list.is_empty()).unwrap_or("no images".into())
+    }
+
+    /// Whether the file's major version of CUDA could build for this GPU from its start, or came before it.
+    pub(crate) fn is_contemporary(&self, gpu: Sm) -> bool {
+        let first = Toolkit::all()
+            .iter()
+            .find(|toolkit| Some(toolkit.version.0) == self.cuda_major)
+            .unwrap_or(Toolkit::newest());
+        first.sms.first().is_some_and(|&oldest| oldest <= gpu)
+    }
+
     /// Without a `driver`, one that is new enough is assumed.
-    pub fn on(&self, gpu: Sm, driver: Option<Driver>) -> Support {
+    pub(crate) fn on(&self, gpu: Sm, driver: Option<Driver>) -> Support {
         let mut support = Support {
             gpu,
             verdict: Verdict::Native,

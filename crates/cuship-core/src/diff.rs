@@ -197,15 +197,15 @@ impl Growth {
     }
 
     fn between(old: Row, new: Row, by: &[By], top: Option<usize>) -> Self {
+        // A row that one build lacks has no name on that side.
+        let both_packages = [&old, &new].iter().all(|row| row.download.is_some() || row.name.is_empty());
         let mut growth = Self {
             name: if new.name.is_empty() { old.name } else { new.name },
             stored: [old.stored, new.stored],
             stored_is_estimate: old.stored_is_estimate || new.stored_is_estimate,
             unpacked: [old.unpacked, new.unpacked],
-            download: old
-                .download
-                .or(new.download)
-                .map(|_| [old.download, new.download].map(Option::unwrap_or_default)),
+            download: (both_packages && old.download.or(new.download).is_some())
+                .then(|| [old.download, new.download].map(Option::unwrap_or_default)),
             download_is_estimate: old.download_is_estimate || new.download_is_estimate,
             kernels: [old.kernels, new.kernels],
             children: Vec::new(),

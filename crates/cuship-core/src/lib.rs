@@ -10,13 +10,15 @@ pub mod diff;
 pub mod doctor;
 pub mod inventory;
 mod libraries;
+mod patterns;
 pub mod prune;
 mod requirements;
 mod scan;
 pub mod size;
 pub mod symbol;
 
-pub use scan::{Patterns, Progress, ReadOptions};
+pub use patterns::Patterns;
+pub use scan::{Progress, ReadOptions};
 
 /// Something that could not be done, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize)]

@@ -1,6 +1,7 @@
 //! Going through the binaries under a path.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cuship_binary::Binary;
@@ -8,36 +9,12 @@ use cuship_fatbin::Unpacker;
 use cuship_package::{Change, Container, Limits, Mapped, Member, NOTE_NAME, Staged, Visitor, Walked};
 use rayon::prelude::*;
 
-use crate::{Error, Fault};
+use crate::{Error, Fault, Patterns};
 
 /// Hears of work as it is found and done, in bytes.
 pub trait Progress: Send + Sync {
     fn expect(&self, bytes: u64);
     fn advance(&self, bytes: u64);
-}
-
-/// Glob patterns for paths. One matches a whole path, or any run of its components.
-#[derive(Debug, Clone, Default)]
-pub struct Patterns(globset::GlobSet);
-
-impl Patterns {
-    pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self, Error> {
-        let mut set = globset::GlobSet::builder();
-        for pattern in patterns.iter().map(AsRef::as_ref) {
-            let bare = pattern.trim_start_matches("./").trim_matches('/');
-            for wide in [format!("**/{bare}"), format!("**/{bare}/**")] {
-                set.add(
-                    globset::Glob::new(&wide)
-                        .map_err(|error| Error::new(format!("pattern `{pattern}`"), error.kind()))?,
-                );
-            }
-        }
-        set.build().map(Self).map_err(|error| Error::new("patterns", error))
-    }
-
-    pub fn matches(&self, path: &str) -> bool {
-        self.0.is_match(path)
-    }
 }
 
 /// What to read, and within which bounds.
@@ -64,6 +41,11 @@ pub(crate) fn place(path: &str, container: Container, member: &str) -> String {
         Container::Directory => Path::new(path).join(member).display().to_string(),
         _ => format!("{path}: {member}"),
     }
+}
+
+/// Whether a member's name is that of a wheel or a conda package.
+pub(crate) fn is_installable(name: &str) -> bool {
+    [".whl", ".conda", ".tar.bz2"].iter().any(|extension| name.ends_with(extension))
 }
 
 /// A report, and perhaps a replacement.
@@ -106,8 +88,16 @@ pub(crate) fn scan<T: Task>(
     task: &T,
 ) -> Result<Scanned<T::Report>, Error> {
     let (shown, container) = (path.display().to_string(), Container::of(path));
-    let scanner =
-        Scanner { path: &shown, container, writing: destination.is_some(), options, task, texts: Mutex::default() };
+    let scanner = Scanner {
+        path: &shown,
+        container,
+        writing: destination.is_some(),
+        options,
+        task,
+        texts: Mutex::default(),
+        saw_device_code: false.into(),
+        in_place: destination == Some(path),
+    };
     let Walked { size, new_size, members, errors, .. } =
         cuship_package::walk(path, destination, options.limits, &scanner)?;
     let mut errors: Vec<Error> = errors.into_iter().map(Error::from).collect();
@@ -122,6 +112,19 @@ pub(crate) fn scan<T: Task>(
     if container == Container::File && settled.iter().all(|(_, report)| report.is_none()) && !errors.is_empty() {
         return Err(errors.swap_remove(0));
     }
+    // Otherwise a gate on a directory of wheels would pass, having judged nothing.
+    let is_package = |name: &&String| !name.contains('/') && is_installable(name);
+    if let Some(name) = settled
+        .iter()
+        .map(|(member, _)| &member.name)
+        .find(is_package)
+        .filter(|_| container != Container::File && !scanner.saw_device_code.into_inner())
+    {
+        return Err(Error::new(
+            &shown,
+            format!("packages inside it are not opened; name them, such as {}", place(&shown, container, name)),
+        ));
+    }
     let mut texts = scanner.texts.into_inner().unwrap_or_default();
     texts.sort();
     Ok(Scanned { container, size, new_size, members: settled, texts, errors })
@@ -134,6 +137,8 @@ struct Scanner<'s, T> {
     options: &'s ReadOptions,
     task: &'s T,
     texts: Mutex<Vec<(String, Vec<u8>)>>,
+    saw_device_code: AtomicBool,
+    in_place: bool,
 }
 
 impl<T: Task> Scanner<'_, T> {
@@ -142,8 +147,7 @@ impl<T: Task> Scanner<'_, T> {
     }
 
     fn is_excluded(&self, name: &str) -> bool {
-        let path = if self.container == Container::File { self.path.into() } else { Path::new(self.path).join(name) };
-        self.options.exclude.matches(&path.to_string_lossy())
+        self.options.exclude.matches_in(self.path.as_ref(), if self.container == Container::File { "" } else { name })
     }
 
     fn read(&self, member: &Member, data: &[u8], scratch: &Path) -> Result<Option<Done<T::Report>>, Fault> {
@@ -153,10 +157,13 @@ impl<T: Task> Scanner<'_, T> {
             let mapped = inlined.map()?;
             let (report, staged) = self.task.run(member, &Binary::read(&mapped)?, scratch)?;
             // A copy of a thin archive would name files that are not beside it.
-            return Ok(Some((report, staged.or(self.writing.then_some(inlined)))));
+            return Ok(Some((report, staged.or((self.writing && !self.in_place).then_some(inlined)))));
         }
         match Binary::read(data) {
-            Ok(binary) => self.task.run(member, &binary, scratch).map(Some),
+            Ok(binary) => {
+                self.saw_device_code.fetch_or(binary.fatbins().next().is_some(), Ordering::Relaxed);
+                self.task.run(member, &binary, scratch).map(Some)
+            }
             // Test suites ship broken binaries on purpose.
             Err(_)
                 if self.container != Container::File && memchr::memmem::find(data, &cuship_fatbin::MAGIC).is_none() =>

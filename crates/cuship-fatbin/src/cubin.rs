@@ -60,22 +60,40 @@ pub fn parameter_sizes(cubin: &[u8], kernel: &str) -> Option<Vec<usize>> {
     Some(records.filter_map(parameter).collect::<std::collections::BTreeMap<_, _>>().into_values().collect())
 }
 
-/// A hash of machine code that is the same wherever the function was compiled.
+/// A hash of machine code, for comparing the copies of a function in different units.
 ///
-/// A unit's variables and literals lie in constant banks, at offsets that depend on what else the
-/// unit holds. So those offsets are left out, in the 128-bit instructions of Volta and later.
+/// A unit's variables, literals and the addresses of calls such as `printf` lie in constant banks, at
+/// offsets that depend on what else the unit holds. So those offsets are left out, in the 128-bit
+/// instructions of Volta and later.
 pub fn digest(code: &[u8]) -> u64 {
     const OFFSET: u64 = 0xffff << 38;
     const PARAMETER_BANK: u64 = 0;
+    const MOVE_IMMEDIATE: u64 = 0x802;
+    const LOAD: u64 = 0xb82;
     const UNIFORM_LOAD: u64 = 0x7ac;
-    let (instructions, rest) = code.as_chunks::<16>();
-    instructions.iter().fold(rest.len() as u64, |hash, instruction| {
-        let [low, high] = <[u64; 2]>::read(instruction);
-        let reads_bank = matches!(low >> 9 & 7, 3 | 5) || low & 0xfff == UNIFORM_LOAD;
-        let low = if reads_bank && low >> 54 & 0x1f != PARAMETER_BANK { low & !OFFSET } else { low };
-        (hash.rotate_left(23) ^ low ^ high.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32))
-            .wrapping_mul(0xff51_afd7_ed55_8ccd)
-    })
+    let mix = |place: usize, low: u64, high: u64| {
+        let product = u128::from(low ^ 0x9e37_79b9_7f4a_7c15)
+            * u128::from(high ^ (place as u64 + 1).wrapping_mul(0xff51_afd7_ed55_8ccd));
+        product as u64 ^ (product >> 64) as u64
+    };
+    // For each register, what its latest immediate added to the hash, in case that proves to be an offset.
+    let mut immediates = [0; 256];
+    let mut hash = code.len() as u64;
+    for (place, instruction) in code.as_chunks::<16>().0.iter().enumerate() {
+        let [mut low, high] = <[u64; 2]>::read(instruction);
+        let operation = low & 0xfff;
+        if (matches!(operation >> 9, 3 | 5) || operation == UNIFORM_LOAD) && low >> 54 & 0x1f != PARAMETER_BANK {
+            low &= !OFFSET;
+            if operation == LOAD {
+                hash = hash.wrapping_sub(std::mem::take(&mut immediates[usize::from(instruction[3])]));
+            }
+        } else if operation == MOVE_IMMEDIATE {
+            immediates[usize::from(instruction[2])] =
+                mix(place, low, high).wrapping_sub(mix(place, low as u32 as u64, high));
+        }
+        hash = hash.wrapping_add(mix(place, low, high));
+    }
+    hash
 }
 
 /// The (attribute, value) records of `.nv.info` and `.nv.compat`.

@@ -122,32 +122,34 @@ impl Link {
 
     /// The arguments without the choice of linker, and without those that write beside the output.
     pub(crate) fn neutral_arguments(&self) -> Vec<String> {
-        const WRITES_FILE: [&str; 8] = [
-            "-Map",
-            "--Map",
-            "--dependency-file",
-            "--out-implib",
-            "--reproduce",
-            "--thinlto-cache-dir",
-            "--why-extract",
-            "-MF",
+        // Linkers take each of these with one dash or two.
+        const WRITES_FILE: [&str; 9] = [
+            "Map",
+            "MF",
+            "dependency-file",
+            "out-implib",
+            "print-archive-stats",
+            "print-symbol-counts",
+            "reproduce",
+            "thinlto-cache-dir",
+            "why-extract",
         ];
-        const DROPPED: [&str; 7] = ["-fuse-ld", "--ld-path", "-save-temps", "--save-temps", "--keep", "-keep", "-MD"];
+        const DROPPED: [&str; 5] = ["fuse-ld", "ld-path", "save-temps", "keep", "MD"];
         let mut skips_next = false;
         let mut keeps = |word: &str| {
-            let flag = word.split('=').next().unwrap_or(word);
-            !std::mem::replace(&mut skips_next, WRITES_FILE.contains(&word))
-                && !WRITES_FILE.contains(&flag)
-                && !DROPPED.contains(&flag)
+            let bare = word.strip_prefix('-').map_or("", |bare| bare.trim_start_matches('-'));
+            let flag = bare.split('=').next().unwrap_or(bare);
+            let writes = WRITES_FILE.contains(&flag) || bare.starts_with("plugin-opt=cache-dir");
+            !std::mem::replace(&mut skips_next, WRITES_FILE.contains(&bare)) && !writes && !DROPPED.contains(&flag)
         };
         let (mut kept, mut words) = (Vec::new(), self.arguments.iter());
         while let Some(word) = words.next() {
-            let (prefix, list) = match ["-Wl,", "-Xlinker=", "-Xcompiler="]
+            let (prefix, list) = match ["-Wl,", "-Xlinker=", "-Xcompiler=", "--for-linker=", "--linker-options="]
                 .into_iter()
                 .find_map(|prefix| Some((prefix, word.strip_prefix(prefix)?)))
             {
                 Some(found) => found,
-                None if ["-Xlinker", "-Xcompiler"].contains(&word.as_str()) => {
+                None if ["-Xlinker", "-Xcompiler", "--for-linker", "--linker-options"].contains(&word.as_str()) => {
                     ("", words.next().map_or("", String::as_str))
                 }
                 None => {
@@ -172,6 +174,12 @@ fn expand(words: &[String], directory: &Path, depth: usize) -> Vec<String> {
     };
     let mut expanded: Vec<String> = Vec::new();
     for word in words {
+        if let Some(inner) = word.strip_prefix("-Wl,@").and_then(read) {
+            expanded.extend(
+                expand(&inner, directory, depth + 1).into_iter().flat_map(|word| ["-Xlinker".to_owned(), word]),
+            );
+            continue;
+        }
         let follows_flag = expanded.last().is_some_and(|last| last == "--options-file" || last == "-optf");
         match if follows_flag {
             read(word)

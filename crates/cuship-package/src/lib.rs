@@ -130,6 +130,13 @@ pub struct Member {
     pub aliases: Vec<String>,
 }
 
+impl Member {
+    /// To change a file under one of its names would change it under all.
+    fn is_wanted(&self, visitor: &impl Visitor, head: &[u8]) -> bool {
+        [&self.name].into_iter().chain(&self.aliases).all(|name| visitor.wants(name, head))
+    }
+}
+
 /// What a [`Visitor`] wants done with a member.
 #[derive(Debug)]
 pub enum Change {

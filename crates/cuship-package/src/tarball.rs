@@ -130,9 +130,10 @@ impl Tar {
             if kind.is_gnu_sparse() || entry.size() > data.len().saturating_sub(start) as u64 {
                 return Err(invalid(format!("member {name} is sparse or truncated")));
             }
-            if let Some(&target) =
-                entry.link_name_bytes().filter(|_| kind.is_hard_link()).and_then(|target| by_name.get(&text(&target)))
-            {
+            let link = entry.link_name_bytes().filter(|_| kind.is_hard_link()).map(|target| text(&target));
+            // tar stores a file that it is given twice as a link to itself.
+            let is_repeat = link.as_ref() == Some(&name) && by_name.contains_key(&name);
+            if let Some(&target) = link.filter(|_| !is_repeat).and_then(|target| by_name.get(&target)) {
                 let target: &mut Entry = &mut entries[target];
                 target.aliases.push(name.clone());
             }
@@ -143,7 +144,9 @@ impl Tar {
                     .is_some_and(|mut all| all.any(|one| one.is_ok_and(|one| one.key_bytes() == b"size")));
             let whole =
                 entries.last().map_or(0, |last| last.whole.end)..contents.end.next_multiple_of(BLOCK).min(data.len());
-            by_name.insert(name.clone(), entries.len());
+            if !is_repeat {
+                by_name.insert(name.clone(), entries.len());
+            }
             entries.push(Entry {
                 name,
                 header: entry.header().clone(),
@@ -181,7 +184,7 @@ impl Tar {
         let files: Vec<_> = self.files().map(|entry| (member(entry), &self.data[entry.contents.clone()])).collect();
         job.visitor.expect(files.iter().map(|(member, _)| member.size).sum());
         let visit = |(member, data): &(Member, &[u8])| {
-            let visited = if job.visitor.wants(&member.name, &data[..data.len().min(HEAD_SIZE)]) {
+            let visited = if member.is_wanted(job.visitor, &data[..data.len().min(HEAD_SIZE)]) {
                 job.visit(member, data)
             } else {
                 Ok(Visited::SKIPPED)

@@ -32,8 +32,9 @@ pub(crate) fn walk<V: Visitor>(
     if let Some(copy) = tree.copy() {
         let resolved =
             copy.parent().unwrap_or(copy).join(".").canonicalize().at(copy)?.join(copy.file_name().unwrap_or_default());
-        if resolved.starts_with(root.canonicalize().at(root)?) {
-            return Err(invalid("the output would lie inside the input")).at(copy);
+        let input = root.canonicalize().at(root)?;
+        if resolved.starts_with(&input) || input.starts_with(&resolved) {
+            return Err(invalid("the output and the input would lie one inside the other")).at(copy);
         }
     }
     let mut errors = Vec::new();
@@ -140,7 +141,7 @@ impl<V: Visitor> Tree<'_, V> {
         let mut head = Vec::with_capacity(HEAD_SIZE);
         (&file).take(HEAD_SIZE as u64).read_to_end(&mut head).at(path)?;
         let (mut report, mut change) = (None, Change::None);
-        if [&member.name].into_iter().chain(&member.aliases).all(|name| self.visitor.wants(name, &head)) {
+        if member.is_wanted(self.visitor, &head) {
             let scratch = target.as_deref().and_then(Path::parent).map_or_else(std::env::temp_dir, Path::to_owned);
             let visited = self.visitor.visit(member, &Mapped::of(&file).at(path)?, &scratch);
             (report, change) = (Some(visited.0), visited.1);
@@ -162,11 +163,11 @@ impl<V: Visitor> Tree<'_, V> {
     fn finish(&self, destination: &Path, files: &[installed::File]) -> Result<Vec<Error>, Error> {
         let destination = std::path::absolute(destination).at(destination)?;
         let path = destination.join(NOTE_NAME);
-        let old = fs::read(&path).ok();
+        let old = fs::read(self.root.join(NOTE_NAME)).ok();
         if let Some(note) = self
             .visitor
             .note(old.as_deref(), files.iter().any(|file| file.changed))
-            .filter(|note| Some(note) != old.as_ref())
+            .filter(|note| Some(note) != fs::read(&path).ok().as_ref())
         {
             Staged::write(&path, &note).at(&path)?;
         }

@@ -53,7 +53,7 @@ pub(crate) struct Inputs {
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Exclude {
-    /// Leave out the files or directories that match
+    /// Leave out the files or directories that match, besides those of the `exclude` setting
     #[arg(long = "exclude", value_name = "GLOB")]
     pub patterns: Vec<String>,
 }
@@ -107,8 +107,7 @@ impl Context {
     /// Runs `work` under a progress bar, which shows on a terminal only.
     pub(crate) fn reading<T>(&self, exclude: &Exclude, work: impl FnOnce(&ReadOptions) -> T) -> Result<T> {
         let (flags, settings, mut options) = (&self.global, &self.settings, ReadOptions::default());
-        options.exclude =
-            Patterns::new(if exclude.patterns.is_empty() { &settings.exclude.0 } else { &exclude.patterns })?;
+        options.exclude = Patterns::new(&[&settings.exclude.0[..], &exclude.patterns].concat())?;
         options.max_image_size =
             flags.max_image_size.or(settings.max_image_size).map_or(options.max_image_size, |size| size.0);
         options.limits.unpacked_size =
@@ -122,6 +121,12 @@ impl Context {
         }
         let result = work(&options);
         bar.finish_and_clear();
+        let typed = |pattern: &&str| exclude.patterns.iter().any(|list| list.contains(pattern));
+        options
+            .exclude
+            .unused()
+            .filter(typed)
+            .for_each(|pattern| render::warning(format!("--exclude {pattern} matches no binary")));
         Ok(result)
     }
 

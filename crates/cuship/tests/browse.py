@@ -11,7 +11,9 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
-    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(viewport={"width": 1280, "height": 800})
+    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+        viewport={"width": 1280, "height": 800}
+    )
     problems = []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("dialog", lambda dialog: problems.append(dialog.message))

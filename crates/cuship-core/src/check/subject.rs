@@ -219,6 +219,11 @@ impl Host {
                     stub.copies += u32::from(table == elf::SHT_SYMTAB);
                     stub.is_global |= is_global;
                     stub.is_exported |= table == elf::SHT_DYNSYM && is_global;
+                } else if let Some(&kernel) = (object.format.is_linked() && !kernels.is_empty())
+                    .then(|| kernels.get(&without_static_mark(symbols.name(&entry))?[..]))
+                    .flatten()
+                {
+                    host.stubs.entry(kernel).or_default().copies += 1;
                 }
             }
         }
@@ -227,6 +232,16 @@ impl Host {
         }
         host
     }
+}
+
+/// The stub of a `static` kernel has an `L` in front of its own name, which the kernel lacks.
+fn without_static_mark(name: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = name.strip_prefix(b"_ZN").or(name.strip_prefix(b"_Z"))?;
+    while !rest.starts_with(b"L") {
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        rest = rest[digits..].get(str::from_utf8(&rest[..digits]).ok()?.parse().ok()?..)?;
+    }
+    Some([&name[..name.len() - rest.len()], &rest[1..]].concat())
 }
 
 pub(super) fn read(

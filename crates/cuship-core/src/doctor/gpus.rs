@@ -39,8 +39,10 @@ pub(super) fn examine(inputs: &[Input], machine: &Machine, report: &mut Report) 
                 .collect();
             // A package may have one module for each GPU, and load only the one that fits.
             let has_alternative = members.iter().any(|(.., support)| support.verdict != Verdict::Fails);
-            match failing.iter().find(|(input, _, _, support)| {
-                support.blocked > 0 || !has_alternative || !input.pruned.iter().all(|note| note.kept(gpu))
+            match failing.iter().find(|(input, file, _, support)| {
+                support.blocked > 0
+                    || !has_alternative
+                    || input.pruned.iter().any(|note| note.explains_lack_of(gpu, file))
             }) {
                 Some((input, file, coverage, support)) => problems.push((
                     file.size,

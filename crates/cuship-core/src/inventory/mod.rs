@@ -144,21 +144,21 @@ pub(crate) struct Unit<'a> {
 
 impl Inventory {
     /// The files that hold fatbins.
-    pub fn device_files(&self) -> impl Iterator<Item = (&Input, &File)> {
+    pub(crate) fn device_files(&self) -> impl Iterator<Item = (&Input, &File)> {
         self.inputs.iter().flat_map(|input| {
             input.files.iter().filter(|file| file.units().next().is_some()).map(move |file| (input, file))
         })
     }
 
     /// The shortest name that tells a file from the others here.
-    pub fn label(&self, input: &Input, file: &File) -> String {
+    pub(crate) fn label(&self, input: &Input, file: &File) -> String {
         if self.inputs.len() == 1 { file.name.clone() } else { input.place(file) }
     }
 }
 
 impl Input {
     /// Where a file is, for messages.
-    pub fn place(&self, file: &File) -> String {
+    pub(crate) fn place(&self, file: &File) -> String {
         crate::scan::place(&self.path, self.container, &file.name)
     }
 }
@@ -235,7 +235,7 @@ impl Fatbin {
 }
 
 impl Image {
-    pub fn functions(&self) -> &[Function] {
+    pub(crate) fn functions(&self) -> &[Function] {
         self.contents.as_ref().map_or(&[], |contents| &contents.functions)
     }
 

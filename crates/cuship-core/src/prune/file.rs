@@ -10,8 +10,8 @@ use cuship_package::{Member, Staged};
 
 use super::compress::Repacked;
 use super::{FileReport, Pruner, Reason, verify};
+use crate::Fault;
 use crate::coverage::{Coverage, describe, known_gpus};
-use crate::{Fault, first_few};
 
 /// What is to become of each entry of a binary.
 pub(super) struct Plan<'p, 'a> {
@@ -161,7 +161,7 @@ impl Pruner<'_> {
             return Ok(());
         }
         let what = if plan.binary.format == Format::Cubin { "it is" } else { "it holds" };
-        let held = Some(first_few(before.codes(), 20)).filter(|held| !held.is_empty()).unwrap_or("no images".into());
+        let held = before.describe_images();
         Err(format!("refused, since no code would be left for {}; {what} {held}", unserved.join(", ")).into())
     }
 }

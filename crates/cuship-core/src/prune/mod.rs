@@ -15,7 +15,7 @@ use std::path::Path;
 use cuship_binary::Binary;
 use cuship_package::{Container, Member, Staged};
 
-use crate::scan::{Task, place, scan};
+use crate::scan::{Task, is_installable, place, scan};
 use crate::{Error, Fault, ReadOptions};
 
 pub use compress::Compression;
@@ -31,15 +31,14 @@ pub fn prune(path: &Path, destination: Option<&Path>, policy: &Policy, options: 
         Pruner { policy, options, alone: Container::of(path) == Container::File, writing: destination.is_some() };
     let scanned = scan(path, destination, options, &pruner)?;
     let shown = path.display().to_string();
-    let nested = scanned.members.iter().filter(|(member, _)| {
-        !pruner.alone && matches!(Container::by_name(&member.name), Container::Conda | Container::Zip)
-    });
-    let unopened = nested
-        .map(|(member, _)| &member.name)
-        .filter(|name| !name.ends_with(".zip"))
-        .map(|name| place(&shown, scanned.container, name))
-        .collect();
-    let unpacked_size = scanned.members.iter().map(|(member, _)| member.size).sum::<u64>();
+    let names = scanned.members.iter().map(|(member, _)| &member.name);
+    let unopened =
+        names.filter(|name| is_installable(name)).map(|name| place(&shown, scanned.container, name)).collect();
+    // A thin archive counts with its members.
+    let size = |(member, report): &(Member, Option<Option<FileReport>>)| {
+        report.iter().flatten().next().map_or(member.size, |file| file.size_before)
+    };
+    let unpacked_size = scanned.members.iter().map(size).sum::<u64>();
     let files: Vec<FileReport> = scanned.members.into_iter().filter_map(|(_, report)| report.flatten()).collect();
     let (before, after) =
         files.iter().fold((0, 0), |(before, after), file| (before + file.size_before, after + file.size_after));

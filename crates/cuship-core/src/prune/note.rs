@@ -2,11 +2,16 @@
 
 use std::fmt;
 
-use cuship_arch::{Sm, Target};
+use std::collections::BTreeSet;
+
+use cuship_arch::{Code, Kind, Sm, Target, select};
+use cuship_binary::Cpu;
 use cuship_package::NOTE_NAME;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
+use crate::coverage::known_gpus;
+use crate::inventory::File;
 
 /// What a package or tree was pruned for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,10 +43,10 @@ struct Stored {
 impl Note {
     pub(crate) fn read(name: &str, text: &[u8]) -> Option<Self> {
         let directory = name.strip_suffix(NOTE_NAME)?;
-        // A wheel's note lies among its metadata, and speaks for the package beside that.
-        let directory = match directory.strip_suffix(".dist-info/").or(directory.strip_suffix("info/")) {
+        // A package's note lies among its metadata, and speaks for what is installed beside that.
+        let directory = match directory.strip_suffix(".dist-info/") {
             Some(stem) => stem.rfind('/').map_or("", |slash| &stem[..=slash]),
-            None => directory,
+            None => directory.rsplit_once("share/cuship/").map_or(directory, |(prefix, _)| prefix),
         };
         Some(Self { directory: directory.to_owned(), ..serde_json::from_slice::<Stored>(text).ok()?.note })
     }
@@ -65,12 +70,16 @@ impl Note {
         Some(text)
     }
 
-    pub(crate) fn covers(&self, file: &str) -> bool {
-        file.starts_with(&self.directory)
+    /// Whether a prune left this file without `gpu`. It may have been reinstalled since, or never been pruned.
+    pub(crate) fn explains_lack_of(&self, gpu: Sm, file: &File) -> bool {
+        let is_kept = |code: Code| known_gpus(Cpu::Other).any(|gpu| self.kept(gpu) && select::usable(code, gpu));
+        let images = file.units().filter(|unit| unit.section.holds_only_fatbins()).flat_map(|unit| &unit.fatbin.images);
+        let cubins: BTreeSet<Code> = images.map(|image| image.code).filter(|code| code.kind == Kind::Cubin).collect();
+        file.name.starts_with(&self.directory) && !self.kept(gpu) && cubins.into_iter().all(is_kept)
     }
 
     /// Whether every prune was meant to keep this GPU.
-    pub(crate) fn kept(&self, gpu: Sm) -> bool {
+    fn kept(&self, gpu: Sm) -> bool {
         let names = |target: &String| {
             target
                 .rsplit('_')

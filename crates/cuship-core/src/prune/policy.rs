@@ -111,7 +111,11 @@ impl Policy {
 
     fn decide(&self, images: &[Image], relocatable: bool, cpu: Cpu) -> Vec<Reason> {
         if self.keeps_everything() {
-            return vec![Reason::Requested; images.len()];
+            let goes = |image: &Image| relocatable && self.drop_relocatable_cubins && image.code.kind == Kind::Cubin;
+            return images
+                .iter()
+                .map(|image| if goes(image) { Reason::NotRequested } else { Reason::Requested })
+                .collect();
         }
         let gpus = self.promised(images, cpu);
         let loaded: BTreeSet<usize> = gpus.iter().flat_map(|&gpu| select::candidates(images, gpu)).collect();

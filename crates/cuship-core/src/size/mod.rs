@@ -58,7 +58,7 @@ impl By {
     ];
 
     /// Whether it divides images, which must be unpacked for that.
-    pub fn looks_inside(self) -> bool {
+    fn looks_inside(self) -> bool {
         matches!(self, Self::Part | Self::Namespace | Self::Template | Self::Kernel)
     }
 }

@@ -55,6 +55,11 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
     let strippable = host_sections
         .filter(|section| section.name.starts_with(".debug_") || [".symtab", ".strtab"].contains(&&*section.name));
 
+    let out = if inventory.inputs.iter().all(|input| input.container == cuship_package::Container::File) {
+        "OUT"
+    } else {
+        "OUT/"
+    };
     let mut found = Vec::new();
     let mut offer = |what: &str, bytes: u64, is_estimate: bool, how: String| {
         found.push(Saving { what: what.to_owned(), bytes, is_estimate, how })
@@ -64,14 +69,14 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
             &format!("keep one GPU, such as the {product}"),
             pruned([sm].into_iter().collect()),
             false,
-            format!("cuship prune {paths} --gpu {sm} -o OUT"),
+            format!("cuship prune {paths} --gpu {sm} -o {out}"),
         );
     }
     offer(
         "drop images that no GPU would load",
         pruned(GpuSet::everything()),
         false,
-        format!("cuship prune {paths} --gpu all -o OUT"),
+        format!("cuship prune {paths} --gpu all -o {out}"),
     );
     // Typical ratios; `recompress --dry-run` measures them.
     let compressible = stored_as(Codec::None) / 5 * 4 + stored_as(Codec::Lz4) / 2;
@@ -79,7 +84,7 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         "compress with zstd (needs driver 550)",
         compressible,
         true,
-        format!("cuship recompress {paths} --compress zstd -o OUT, or nvcc --compress-mode=size"),
+        format!("cuship recompress {paths} --compress zstd -o {out}, or nvcc --compress-mode=size"),
     );
     let duplicated = super::duplicates(inventory).iter().map(|duplicate| duplicate.stored_saving).sum();
     offer(

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use cuship_arch::{Sm, Version};
 
@@ -32,6 +32,9 @@ functions!(Kernels {
 
 const INVALID_VALUE: c_int = 1;
 const INVALID_CONTEXT: c_int = 201;
+const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
+const COOPERATIVE_LAUNCH_TOO_LARGE: c_int = 720;
+const INVALID_CLUSTER_SIZE: c_int = 912;
 
 /// `CUlaunchConfig`.
 #[repr(C)]
@@ -121,6 +124,8 @@ pub(crate) struct Module {
     driver: &'static Driver,
     library: Handle,
     pub kernel: Handle,
+    /// The most dynamic shared memory that has been asked for.
+    shared_memory: Mutex<u32>,
 }
 
 // SAFETY: the driver's handles belong to no thread, and its functions are thread-safe.
@@ -170,7 +175,7 @@ impl Driver {
                 "cuLibraryLoadData",
                 (self.call.cuLibraryLoadData)(&mut library, cubin.as_ptr(), null(), null(), 0, null(), null(), 0),
             )?;
-            let mut module = Module { driver: self, library, kernel: null_mut() };
+            let mut module = Module { driver: self, library, kernel: null_mut(), shared_memory: Mutex::new(0) };
             self.queries.check(
                 "cuLibraryGetKernel",
                 (self.call.cuLibraryGetKernel)(&mut module.kernel, library, name.pointers[0]),
@@ -210,13 +215,21 @@ impl Module {
         unsafe {
             let attempt = || (call.cuLaunchKernelEx)(&config, self.kernel, values.as_ptr(), null());
             let mut status = attempt();
-            if matches!(status, INVALID_CONTEXT | INVALID_VALUE) {
-                // This thread may have no context yet, and over 48 KiB of shared memory must be asked for.
-                let device = self.driver.current_device()?;
-                if status == INVALID_VALUE && shared_memory > 0 {
-                    (call.cuKernelSetAttribute)(MAX_DYNAMIC_SHARED_MEMORY, shared_memory as c_int, self.kernel, device);
-                }
+            if status == INVALID_CONTEXT {
+                self.driver.current_device()?;
                 status = attempt();
+            }
+            // Over 48 KiB of shared memory must be asked for. The grant only grows, since other threads rely on it.
+            if matches!(
+                status,
+                INVALID_VALUE | LAUNCH_OUT_OF_RESOURCES | COOPERATIVE_LAUNCH_TOO_LARGE | INVALID_CLUSTER_SIZE
+            ) && shared_memory > 0
+            {
+                let (device, mut granted) = (self.driver.current_device()?, crate::locked(&self.shared_memory));
+                let wanted = shared_memory.max(*granted);
+                if (call.cuKernelSetAttribute)(MAX_DYNAMIC_SHARED_MEMORY, wanted as c_int, self.kernel, device) == 0 {
+                    (*granted, status) = (wanted, attempt());
+                }
             }
             queries.check("cuLaunchKernelEx", status)
         }

@@ -92,9 +92,7 @@ impl Args {
         here.system_cache = system_cache();
         let mut report = context.reading(&self.exclude, |options| doctor::examine(&paths, &here, options))??;
         report.errors.iter().for_each(render::error);
-        report
-            .notes
-            .extend(gpus.err().map(|why| format!("{why}, so no GPU was judged; --gpu and --driver name others")));
+        report.notes.extend(gpus.err().map(|why| format!("no GPU was judged, since {why}")));
 
         let mut data = json!(report);
         (data["paths"], data["gpus"], data["driver"]) = (
@@ -104,6 +102,7 @@ impl Args {
         );
         render::report(self.format, &data, |document| {
             match report.problems.split_first() {
+                None if here.gpus.is_empty() => document.paragraph("The libraries look fine, but no GPU was found here. If there should be one, mend that first; see the note."),
                 None => document.paragraph("All looks fine, as far as cuship can tell without running anything."),
                 Some((first, others)) => {
                     describe_diagnosis(document, first);

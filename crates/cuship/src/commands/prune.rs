@@ -49,6 +49,10 @@ impl Args {
         }
         policy.keep_ptx = self.keep_ptx || context.settings.keep_ptx;
         policy.compression = self.storage.compression(context);
+        anyhow::ensure!(
+            policy.compression.level.is_none() || policy.compression.codec.is_some(),
+            "--level needs --compress zstd"
+        );
         let (reports, errors) = self.destination.run(&self.inputs, &policy, context)?;
         let lone_file = reports.iter().map(|report| report.files.len()).sum::<usize>() == 1;
         prune_summary::print(

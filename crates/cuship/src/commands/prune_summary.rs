@@ -159,6 +159,12 @@ fn describe_effects(document: &mut Document, report: &Report) {
 }
 
 pub(super) fn warn(reports: &[Report], policy: &Policy) {
+    for report in reports.iter().filter(|report| report.container != Container::File) {
+        let candidates = report.files.first().into_iter().flat_map(|file| &file.unserved);
+        for &gpu in candidates.filter(|gpu| report.files.iter().all(|file| file.unserved.contains(gpu))) {
+            render::warning(format!("no file in {} has code for {}", report.path, describe(gpu)));
+        }
+    }
     for (report, file) in reports.iter().flat_map(|report| report.files.iter().map(move |file| (report, file))) {
         let name = if report.container == Container::File { &report.path } else { &file.name };
         let stranded = file.lost.iter().filter(|loss| loss.requested);

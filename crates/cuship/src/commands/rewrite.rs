@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use cuship_arch::Driver;
 use cuship_core::prune::{self, Compression, Policy, Report};
 use cuship_fatbin::Codec;
+use cuship_package::Container;
 
 use crate::context::{Context, Inputs};
 use crate::render;
@@ -63,6 +64,15 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
+/// The absolute path, with links and `..` resolved as far as it exists.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    Ok(path
+        .ancestors()
+        .find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
+        .unwrap_or(path))
+}
+
 impl Destination {
     /// Each input with the place of its output.
     fn plan(&self, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Option<PathBuf>)>> {
@@ -70,6 +80,10 @@ impl Destination {
         let mut jobs = Vec::new();
         for path in paths {
             let resolved = path.canonicalize().with_context(|| path.display().to_string())?;
+            ensure!(
+                self.output.as_deref() != Some(Path::new("-")),
+                "the output is verified before it is named, so it cannot go to standard output"
+            );
             let Some(output) = self.output.as_ref().filter(|_| !self.dry_run) else {
                 // `libx.so*` names one file through several links, and the links must stay links.
                 let file = if path.is_symlink() { resolved.clone() } else { path.clone() };
@@ -85,13 +99,22 @@ impl Destination {
             } else {
                 output.clone()
             };
-            if let Some(input) = paths.iter().find(|input| identity(input) == identity(&target)) {
+            if let Some(input) =
+                paths.iter().find(|input| identity(input).is_some() && identity(input) == identity(&target))
+            {
                 bail!("the output {} is the input {}; use --in-place to replace it", target.display(), input.display());
             }
             ensure!(
-                !(resolved.is_dir() && std::path::absolute(output)?.starts_with(&resolved)),
+                !(resolved.is_dir() && resolve(output)?.starts_with(&resolved)),
                 "the output {} would lie inside the input",
                 output.display()
+            );
+            ensure!(
+                !Container::of(path).is_package()
+                    || (Container::of(&target) == Container::of(path) && target.extension() == path.extension()),
+                "the output {} would not be known as the kind of package that {} is; keep the extension, or end it with / for a directory",
+                target.display(),
+                path.display()
             );
             ensure!(seen.insert(target.clone()), "two inputs would both be written to {}", target.display());
             jobs.push((path.clone(), Some(target)));
@@ -108,7 +131,7 @@ impl Destination {
         Ok(jobs)
     }
 
-    /// Rewrites every input, going on past those that fail. Also says whether none did.
+    /// Rewrites every input, going on past those that fail. Those are reported, and returned.
     pub(super) fn run(
         &self,
         inputs: &Inputs,

@@ -69,3 +69,60 @@ fn limits_refuse_quickly_and_can_be_raised() {
         scratch.ok(&format!("cuship size pkg.tar.gz {flag} 1000000"));
     }
 }
+
+#[test]
+fn exclusions_match_however_they_are_spelled_and_add_up() {
+    let scratch = Scratch::new();
+    scratch.ok("install -D smooth.o -t up/env/nvidia; install -D fill.o -t up/env/ours; install -D fill.o -t up/env/vendored; echo 'exclude = \"vendored\"' > cuship.toml");
+    for (pattern, left) in [
+        ("nvidia", 1),
+        ("$PWD/up/env/nvidia", 1),
+        ("./up/env/nvidia/", 1),
+        ("nvidia,ours", 0),
+        ("env", 0),
+        ("p/env", 2),
+    ] {
+        assert_eq!(
+            list(&scratch.json(&format!("cuship prune up/env --gpu T4 -n --exclude {pattern}"))["inputs"][0]["files"])
+                .len(),
+            left,
+            "{pattern}"
+        );
+    }
+    assert_has(
+        &scratch.exits(0, "cuship prune $PWD/up/env --gpu T4 -n --exclude up").err,
+        &["--exclude up matches no binary"],
+    );
+}
+
+#[test]
+fn outputs_never_meet_their_inputs() {
+    let scratch = Scratch::new();
+    scratch.ok("install -D smooth.o -t p/p; install -D fill.o p/p/p/smooth.o; tar czf p.tar.gz p; cd p; cuship prune . --gpu T4 -o ../beside");
+    for (arguments, cause) in [
+        ("p/p -o .", "inside"),
+        ("p -o p/out", "inside"),
+        ("p.tar.gz -o out", "extension"),
+        ("fill.o typo.o -o out/", "typo.o: No such file"),
+    ] {
+        assert_has(&scratch.refused(&format!("cuship prune --gpu T4 {arguments}")), &[cause]);
+    }
+    scratch.ok("cmp smooth.o p/p/smooth.o");
+}
+
+#[test]
+fn a_gate_does_not_pass_on_packages_that_it_did_not_open() {
+    assert_has(
+        &Scratch::new().refused("mkdir dist; touch dist/k.whl; cuship compat dist --gpu V100"),
+        &["name them, such as dist/k.whl"],
+    );
+}
+
+#[test]
+fn a_file_that_tar_was_given_twice_is_pruned() {
+    let scratch = Scratch::new();
+    scratch.ok(
+        "install -D smooth.o -t d; tar cf k.tar d d/smooth.o; cuship prune k.tar --gpu T4 --in-place; tar xf k.tar",
+    );
+    assert_eq!(scratch.images("d"), "sm_75");
+}

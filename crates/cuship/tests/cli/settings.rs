@@ -27,3 +27,20 @@ fn mistakes_name_their_line() {
     }
     scratch.ok("cuship size smooth.o --no-config");
 }
+
+#[test]
+fn the_cmake_package_and_the_wheel_have_the_programs_version() {
+    let (files, version) = (
+        Scratch::new().ok("cat $ROOT/cmake/cuship-config-version.cmake $ROOT/pyproject.toml"),
+        env!("CARGO_PKG_VERSION"),
+    );
+    assert_has(&files, &[&format!("set(PACKAGE_VERSION {version})"), &format!("cuship-{version}.data")]);
+}
+
+#[test]
+fn completions_and_man_pages_cover_the_commands() {
+    assert_has(
+        &Scratch::new().ok("cuship completions bash; cuship man pages; cat pages/cuship-link-bench.1"),
+        &["--keep-ptx", ".TH cuship-link-bench"],
+    );
+}

@@ -99,10 +99,12 @@ fn what_else_a_unit_holds_is_no_mismatch() {
         template <class T> __global__ void k(T* p) { *p = sin(*p) * scale[2] + atomicAdd(&count, 1); printf(\"k\"); }
         template __global__ void k<double>(double*);";
     let more = "__constant__ int first[9]; __device__ int other; __global__ void o(float* p) { *p = tanf(*p) + first[other]; printf(\"o\"); }";
-    scratch.write("a.cu", format!("#include <cstdio>\n{shared}"));
-    scratch.write("b.cu", format!("#include <cstdio>\n{more}{shared}"));
-    scratch.ok("$NVCC12 -gencode arch=compute_75,code=[sm_75,sm_80,sm_90,sm_120] -c a.cu b.cu");
-    assert_eq!(scratch.findings("a.o b.o --select kernel-odr-mismatch"), [""; 0]);
+    let in_header = "template <class T> __global__ void say(T x) { printf(\"%d\", x); assert(x); } template __global__ void say<int>(int);";
+    let headers = "#include <cassert>\n#include <cstdio>\n";
+    scratch.write("a.cu", format!("{headers}{shared}{in_header} static __global__ void s(int* p) {{ *p = 1; }} void go() {{ s<<<1, 1>>>(0); }}"));
+    scratch.write("b.cu", format!("{headers}{more}{shared}{in_header} __global__ void s(int* p) {{ *p = 2; }}"));
+    scratch.ok("$NVCC12 -Xcompiler -fPIC -gencode arch=compute_75,code=[sm_75,sm_80,sm_90,sm_120] -c a.cu b.cu; c++ -shared a.o b.o -o libk.so");
+    assert_eq!(scratch.findings("a.o b.o libk.so --select kernel-odr-mismatch"), [""; 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use cuship_arch::Toolkit;
+use cuship_arch::select::FUTURE_GPU;
 
 use super::prelude::*;
 use crate::coverage::{Verdict, describe, known_gpus};
@@ -9,8 +9,8 @@ pub(super) const RULE: Rule = Rule {
     explanation: "\
 A file has no code for a GPU that `--gpu` or the `gpu` setting promises, which is an error. It is a warning
 if the GPU gets only PTX. If just some of a file's fatbins lack the GPU, the rule says so and stays quiet,
-because libraries do hold kernels for particular GPUs. `all` means every GPU that the file's CUDA major
-version began with.
+because libraries do hold kernels for particular GPUs. `all` leaves out the GPUs that the file's CUDA
+major version had dropped.
 
 Check that the list reaches the compiler whole: an unquoted CMake list is cut at its first semicolon. Name the
 GPUs of a module that is not meant for all of them:
@@ -30,14 +30,13 @@ fn check(subject: &Subject, config: &Config, findings: &mut Findings) {
             findings.cannot_judge("no GPUs are promised; give --gpu or set `gpu`", None);
             continue;
         };
-        let toolkit = Toolkit::all()
-            .iter()
-            .find(|toolkit| Some(toolkit.version.0) == binary.file.cuda_major)
-            .unwrap_or(Toolkit::newest());
         let mut gpus = promised.named.clone();
-        gpus.extend(known_gpus(binary.file.cpu).filter(|gpu| promised.all && toolkit.sms.contains(gpu)));
+        gpus.extend(
+            known_gpus(binary.file.cpu)
+                .filter(|gpu| promised.all && *gpu != FUTURE_GPU && binary.coverage.is_contemporary(*gpu)),
+        );
         for gpu in gpus {
-            let (support, held) = (binary.coverage.on(gpu, None), first_few(binary.coverage.codes(), 12));
+            let (support, held) = (binary.coverage.on(gpu, None), binary.coverage.describe_images());
             let (severity, problem) = match support.verdict {
                 Verdict::Fails => (Severity::Error, format!("has no code in a file that holds {held}")),
                 _ if support.native == 0 && support.ptx > 0 => {
