@@ -1,11 +1,12 @@
 # Pruning at build time.
 
-# The flags that keep `gpus`, or else every GPU that `architectures` serve.
+# The flags that keep `gpus`, or else every GPU that `architectures` serve, up to the newest with a cubin.
 function(_cuship_prune_flags result architectures gpus keep_ptx)
   if(gpus STREQUAL "")
     _cuship_arch(report "${architectures}" --format json)
     string(JSON count LENGTH "${report}" gpus)
     math(EXPR last "${count} - 1")
+    set(served "")
     foreach(index RANGE ${last})
       string(JSON gpu GET "${report}" gpus ${index} gpu)
       string(JSON kind ERROR_VARIABLE unserved GET "${report}" gpus ${index} loads kind)
@@ -13,7 +14,10 @@ function(_cuship_prune_flags result architectures gpus keep_ptx)
       if(index EQUAL last AND NOT unserved)
         set(keep_ptx TRUE)
       elseif(NOT unserved)
-        list(APPEND gpus ${gpu})
+        list(APPEND served ${gpu})
+      endif()
+      if(kind STREQUAL "cubin")
+        set(gpus ${served})
       endif()
     endforeach()
     if(gpus STREQUAL "")

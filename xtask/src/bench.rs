@@ -72,7 +72,7 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
 
 fn linkers_beside_hyperfine(track: &Track) -> Result<()> {
     let link = "c++ -shared -Wl,--whole-archive $STATIC/libcu{sparse,blas}_static.a -Wl,--no-whole-archive -o";
-    let size = track.output(&format!("mkdir link; cd link; printf 'rule link\\n  command = %s $out\\nbuild libbig.so: link\\n' \"$(echo {link})\" > build.ninja; ninja > /dev/null; du -m libbig.so"))?;
+    let size = track.output(&format!("mkdir link; cd link; printf 'rule link\\n  command = %s $out\\nbuild libbig.so: link build.ninja\\n' \"$(echo {link})\" > build.ninja; ninja > /dev/null; du -m libbig.so"))?;
     let ours: Value = serde_json::from_str(
         &track.output("cuship link bench link --linker bfd,gold,lld,mold --runs 15 --format json")?,
     )?;

@@ -58,3 +58,13 @@ fn the_jit_example_builds_with_both_toolkits() {
         assert!(!scratch.ok("readelf -d build/jit_distance | grep NEEDED").contains("nvJitLink"));
     }
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_target_keeps_the_gpus_that_only_its_older_ptx_serves() {
+    let scratch = Scratch::new();
+    scratch.install();
+    scratch.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.24)\nproject(k CUDA)\nfind_package(cuship REQUIRED)\nadd_library(k SHARED fill.cu)\ncuship_prune_target(k)");
+    scratch.ok("CUDACXX=$NVCC12 cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix -DCMAKE_CUDA_ARCHITECTURES='60;70;90'; ninja -C build");
+    assert_eq!(scratch.images("build/libk.so"), "compute_70 compute_90 sm_60 sm_70 sm_90");
+}
