@@ -20,3 +20,10 @@ fn the_wheel_prunes_and_builds_the_example() {
     assert_has(&output, &["100% tests passed"]);
     assert!(output.ends_with("\n0\n"), "{output}");
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test-real`"]
+fn the_crates_build_from_their_packages() {
+    let output = Scratch::new().ok("cd $ROOT; cargo package --workspace --exclude xtask --exclude jit-distance --locked --allow-dirty --target-dir target/install 2>&1");
+    assert_has(&output, &["Verifying cuship v", "Verifying cuship-jit v"]);
+}

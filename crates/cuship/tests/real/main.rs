@@ -57,8 +57,13 @@ fn a_pytorch_environment_shrinks_still_loads_and_satisfies_doctor() {
     assert!(size.trim().parse::<u32>().unwrap() <= 2450);
     scratch.ok("cd site/nvidia/cu13/lib; cp libcusparse.so.12 copy.so; strip copy.so; patchelf --set-rpath '$ORIGIN:/a/longer/path' copy.so
         python -c 'import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]' ./copy.so ./libcu{blas.so.13,rand.so.10,fft.so.12,solver.so.12} ../../nccl/lib/libnccl.so.2; rm copy.so");
-    assert_has(&scratch.ok("cuship doctor $INPUTS/unpacked/{torch,nvidia} --gpu H100,A100,T4,B200 --driver 580; cuship doctor site --gpu H100"), &["All looks fine"]);
+    assert_has(&scratch.ok("cuship doctor $INPUTS/unpacked/{torch,nvidia} --gpu H100,A100,B200 --driver 580; cuship doctor site --gpu H100"), &["All looks fine"]);
     assert_has(&scratch.exits(1, "cuship doctor site --gpu A100").out, &["was pruned for sm_90"]);
+    // PyTorch lists the T4, but this one library has nothing for it.
+    let on_a_t4 = scratch.exits(1, "cuship doctor $INPUTS/unpacked/{torch,nvidia} --gpu T4").out;
+    assert_has(&on_a_t4, &["libtorch_cuda_linalg.so has no code for sm_75"]);
+    let listing = scratch.ok("cuobjdump -lelf -lptx $INPUTS/unpacked/torch/lib/libtorch_cuda_linalg.so");
+    assert!(listing.contains("sm_80") && !listing.contains("sm_7"));
 }
 
 #[test]
@@ -106,7 +111,15 @@ fn kernels_agree_with_cuobjdump() {
             .flat_map(|image| image.kernels())
             .map(|kernel| *counts.entry(file.name_of(kernel)).or_default() += 1)
             .count();
-        let listing = scratch.ok(&format!("cuobjdump -symbols {path} | awk '/STO_ENTRY/ {{ print $NF }}'"));
+        // cuobjdump looks only in nvcc's sections, so fatbins among other data are cut out for it.
+        let data = std::fs::read(scratch.ok(&format!("rm -rf cut; mkdir cut; printf %s {path}"))).unwrap();
+        let binary = cuship_binary::Binary::read(&data).unwrap();
+        for (_, fatbin) in binary.fatbins().filter(|(id, _)| !binary.may_rewrite(*id)) {
+            scratch.write(&format!("cut/{}.fatbin", fatbin.offset), fatbin.bytes);
+        }
+        let listing = scratch.ok(&format!(
+            "find {path} cut -type f -exec cuobjdump -symbols {{}} ';' | awk '/STO_ENTRY/ {{ print $NF }}'"
+        ));
         listing.lines().for_each(|name| *counts.entry(name).or_default() -= 1);
         report(path, format!("{ours} kernels with {} names", counts.len()));
         assert!(ours > 0 && counts.values().all(|&difference| difference == 0));
