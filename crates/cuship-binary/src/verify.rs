@@ -3,7 +3,7 @@
 //! This follows each reference the way a linker or the loader would, and trusts nothing that the
 //! rewriter worked out.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::Fatbin;
@@ -135,7 +135,7 @@ fn verify_relocatable(old: &Side, new: &Side) -> Result<(), Error> {
 fn verify_linked<'n, 'b>(index: usize, old: &Side, new: &Side<'n, 'b>) -> Result<Pairs<'n, 'b>, Error> {
     verify_mapping(old, new)?;
     let was = pointers::find(old.object, &old.elf);
-    let mut is = HashMap::new();
+    let mut is = BTreeMap::new();
     pointers::each(
         new.object.cpu,
         &new.elf,
@@ -146,7 +146,7 @@ fn verify_linked<'n, 'b>(index: usize, old: &Side, new: &Side<'n, 'b>) -> Result
             }
         },
     );
-    let mut new_targets = HashMap::new();
+    let mut new_targets = BTreeMap::new();
     for pointer in &was {
         let target = is.get(&pointer.slot).copied();
         ensure(target.is_some() && *new_targets.entry(pointer.target).or_insert(target) == target, || {
@@ -154,7 +154,7 @@ fn verify_linked<'n, 'b>(index: usize, old: &Side, new: &Side<'n, 'b>) -> Result
         })?;
     }
 
-    let mut unclaimed: HashMap<usize, &Fatbin> =
+    let mut unclaimed: BTreeMap<usize, &Fatbin> =
         new.object.fatbins(index).map(|(_, fatbin)| (fatbin.offset, fatbin)).collect();
     let mut pairs = Vec::new();
     for (id, fatbin) in old.object.fatbins(index) {

@@ -1,12 +1,13 @@
 //! How well a file serves a GPU, and which driver that takes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cuship_arch::select::{self, FUTURE_GPU, Image};
 use cuship_arch::{Code, Driver, Gpu, Kind, Sm, Toolkit, Version};
 use cuship_binary::Cpu;
 use cuship_fatbin::Codec;
+use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::inventory::File;
@@ -133,7 +134,7 @@ impl Coverage {
     }
 
     pub(crate) fn new(cpu: Cpu, cuda_major: Option<u16>) -> Self {
-        Self { lists: HashMap::new(), cpu, cuda_major }
+        Self { lists: HashMap::default(), cpu, cuda_major }
     }
 
     pub(crate) fn add(&mut self, images: Vec<Image>, codecs: Vec<Codec>) {

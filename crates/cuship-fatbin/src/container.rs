@@ -90,6 +90,7 @@ impl<'a> Fatbin<'a> {
             at += entry.bytes.len();
             entries.push(entry);
         }
+        entries.shrink_to_fit();
         Ok(Self { offset, bytes, entries })
     }
 

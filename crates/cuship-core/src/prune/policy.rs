@@ -1,12 +1,13 @@
 //! Which images of a fatbin stay.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use cuship_arch::select::{self, FUTURE_GPU, Image};
 use cuship_arch::{Code, GpuSet, Kind, Sm, Variant};
 use cuship_binary::Cpu;
+use foldhash::HashMap;
 
 use super::Compression;
 use crate::coverage::known_gpus;
@@ -100,7 +101,7 @@ impl Policy {
 
     /// Decides each list of images once, since a library's fatbins mostly hold the same one.
     pub(super) fn decider(&self, cpu: Cpu) -> impl FnMut(Vec<Image>, bool) -> Arc<[Reason]> {
-        let mut decided: HashMap<_, Arc<[Reason]>> = HashMap::new();
+        let mut decided: HashMap<_, Arc<[Reason]>> = HashMap::default();
         move |images, relocatable| {
             decided
                 .entry((images, relocatable))

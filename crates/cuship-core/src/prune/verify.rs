@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use cuship_arch::select;
 use cuship_binary::{Binary, Error};
 use cuship_fatbin::{Entry, Unpacker};
+use rayon::prelude::*;
 
 use super::Policy;
 use super::file::{Held, Plan};
@@ -54,7 +55,9 @@ pub(super) fn written(
             }
         }
     }
-    let compared = crate::scan::with_unpackers(&pairs, options, |unpacker, (id, old, new)| {
+    let differing: Vec<_> =
+        pairs.into_par_iter().with_max_len(16).filter(|(_, old, new)| old.bytes != new.bytes).collect();
+    let compared = crate::scan::with_unpackers(&differing, options, |unpacker, (id, old, new)| {
         match same_image(old, new, unpacker, options) {
             true => Ok(()),
             false => Err(plan
@@ -66,9 +69,6 @@ pub(super) fn written(
 }
 
 fn same_image(old: &Entry, new: &Entry, unpacker: &mut Unpacker, options: &ReadOptions) -> bool {
-    if old.bytes == new.bytes {
-        return true;
-    }
     let mut second = Unpacker::new(options.max_image_size);
     let (Ok(before), Ok(after)) = (unpacker.unpack(old), second.unpack(new)) else { return false };
     // A raw image carries its padding with it.
