@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cuship_binary::{Binary, Edits, FatbinId, Format, Hold, Splice};
-use cuship_fatbin::{Codec, Entry, Fatbin};
+use cuship_fatbin::{Codec, Contents, Entry, Fatbin, Unpacker};
 use cuship_package::{Member, Staged};
 
 use super::compress::Repacked;
@@ -96,6 +96,11 @@ impl Pruner<'_> {
         if self.alone {
             self.refuse_if_useless(&plan)?;
         }
+        if self.would_empty_a_host_library(&plan) {
+            for (_, fatbin, reasons) in &mut plan.fatbins {
+                *reasons = vec![Reason::NoFunctions; fatbin.entries.len()].into();
+            }
+        }
         let compression = &self.policy.compression;
         if compression.is_active() {
             let floor = plan.coverage(|_| false).least_driver(self.gpus_of_interest(binary));
@@ -148,6 +153,21 @@ impl Pruner<'_> {
             repacked: None,
             cuda_major: crate::inventory::cuda_major(binary, self.options),
         }
+    }
+
+    /// nvcc gives a fatbin even to a file with no GPU functions, such as libcufftw. Without its images, it would
+    /// look like a file that lost its kernels.
+    fn would_empty_a_host_library(&self, plan: &Plan) -> bool {
+        let mut unpacker = Unpacker::new(self.options.max_image_size);
+        let mut has_no_functions = |entry: &Entry| {
+            let contents = unpacker.unpack(entry).and_then(|image| Contents::of(entry, image));
+            contents.is_ok_and(|contents| contents.functions.is_empty())
+        };
+        self.policy.targets.is_empty()
+            && plan.binary.format.is_linked()
+            && !plan.fatbins.iter().flat_map(|(.., reasons)| reasons.iter()).any(|reason| reason.keeps())
+            && (plan.fatbins.iter().flat_map(|(_, fatbin, _)| &fatbin.entries))
+                .all(|entry| entry.is_readable() && has_no_functions(entry))
     }
 
     fn refuse_if_useless(&self, plan: &Plan) -> Result<(), Fault> {

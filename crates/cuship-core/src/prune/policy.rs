@@ -38,6 +38,8 @@ pub enum Reason {
     NewestPtx,
     LinkInput,
     UnknownKind,
+    /// It would go, but its file has no other image to show that it never had a function.
+    NoFunctions,
     /// It would go, but its fatbin cannot be changed safely.
     Held,
     Unusable,
@@ -59,6 +61,7 @@ impl fmt::Display for Reason {
             Self::NewestPtx => "the newest PTX, for future GPUs",
             Self::LinkInput => "a device link for a kept GPU may use it",
             Self::UnknownKind => "its kind is unknown",
+            Self::NoFunctions => "its file has no GPU functions to remove",
             Self::Held => "its fatbin cannot be changed safely",
             Self::Unusable => "no kept GPU can run it",
             Self::Outranked => "kept GPUs prefer another image",

@@ -95,7 +95,7 @@ impl Tally<'_> {
 
     fn add_file(&mut self, file: &File, file_label: &str, download: Option<u64>) {
         let query = self.query;
-        let (names, inside) = (self.names(file), !file.names.is_empty() || query.by.contains(&By::Part));
+        let (names, inside) = (self.names(file), file.images().any(|image| image.contents.is_some()));
         let mut downloads = download.map(|download| {
             let mut weights = 0;
             pieces::each(file, inside, &mut |piece| weights += piece.download_weight());

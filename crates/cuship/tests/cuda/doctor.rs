@@ -57,3 +57,17 @@ fn reports_old_and_absent_libraries_and_files_that_cannot_run() {
         &["nowhere on its search path", "nvidia-nvjitlink"],
     );
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_library_without_kernels_is_no_problem_after_a_prune() {
+    let scratch = Scratch::new();
+    scratch.write("host.cu", "int twice(int x) { return 2 * x; }");
+    scratch.write("kernel.cu", "__global__ void k() {}");
+    scratch.ok("for name in host kernel; do mkdir $name; $NVCC13 -gencode arch=compute_75,code=sm_75 -Xcompiler -fPIC -c $name.cu
+        c++ -shared $name.o $TOOLKITS/cuda-13.0/lib/libcudart_static.a -o $name/lib.so; done");
+    assert_has(&scratch.ok("cuship prune host kernel --gpu H100 -o out --explain"), &["no GPU functions to remove"]);
+    scratch.ok("cmp host/lib.so out/host/lib.so; cuship doctor out/host --gpu H100; cuship check out/host --gpu H100");
+    assert_has(&scratch.exits(1, "cuship doctor out/kernel --gpu H100").out, &["no code for sm_90", "holds no images"]);
+    assert!(!scratch.ok("cuship size host --by kernel").contains("unreadable"));
+}
