@@ -159,15 +159,14 @@ impl Pruner<'_> {
     /// look like a file that lost its kernels.
     fn would_empty_a_host_library(&self, plan: &Plan) -> bool {
         let mut unpacker = Unpacker::new(self.options.max_image_size);
-        let mut has_no_functions = |entry: &Entry| {
+        let has_no_functions = |entry: &Entry| {
             let contents = unpacker.unpack(entry).and_then(|image| Contents::of(entry, image));
             contents.is_ok_and(|contents| contents.functions.is_empty())
         };
         self.policy.targets.is_empty()
             && plan.binary.format.is_linked()
             && !plan.fatbins.iter().flat_map(|(.., reasons)| reasons.iter()).any(|reason| reason.keeps())
-            && (plan.fatbins.iter().flat_map(|(_, fatbin, _)| &fatbin.entries))
-                .all(|entry| entry.is_readable() && has_no_functions(entry))
+            && plan.fatbins.iter().flat_map(|(_, fatbin, _)| &fatbin.entries).all(has_no_functions)
     }
 
     fn refuse_if_useless(&self, plan: &Plan) -> Result<(), Fault> {

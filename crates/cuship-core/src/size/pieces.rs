@@ -74,8 +74,8 @@ fn claim(left: &mut u64, size: u64) -> u64 {
     claimed
 }
 
-/// The stored bytes of the pieces add up to the file's size. `inside` also divides the images.
-pub(super) fn each<'a>(file: &'a File, inside: bool, visit: &mut impl FnMut(Piece<'a>)) {
+/// The stored bytes of the pieces add up to the file's size. Images that were unpacked are divided too.
+pub(super) fn each<'a>(file: &'a File, visit: &mut impl FnMut(Piece<'a>)) {
     const HOST: &str = "[host code and data]";
     const OVERHEAD: &str = "[headers and padding]";
     let visit = &mut |piece: Piece<'a>| {
@@ -95,12 +95,7 @@ pub(super) fn each<'a>(file: &'a File, inside: bool, visit: &mut impl FnMut(Piec
                 let whole = Piece { fatbin: Some(fatbin), ..whole };
                 for image in &fatbin.images {
                     let stored = claim(&mut in_fatbin, image.stored);
-                    of_image(
-                        Piece { image: Some(image), stored, unpacked: image.unpacked, ..whole },
-                        image,
-                        inside,
-                        visit,
-                    );
+                    of_image(Piece { image: Some(image), stored, unpacked: image.unpacked, ..whole }, image, visit);
                 }
                 visit(whole.plain(OVERHEAD, in_fatbin));
             }
@@ -117,7 +112,7 @@ pub(super) fn each<'a>(file: &'a File, inside: bool, visit: &mut impl FnMut(Piec
     visit(Piece::default().plain(if file.objects.is_empty() { "[other files]" } else { OVERHEAD }, in_file));
 }
 
-fn of_image<'a>(whole: Piece<'a>, image: &'a Image, inside: bool, visit: &mut impl FnMut(Piece<'a>)) {
+fn of_image<'a>(whole: Piece<'a>, image: &'a Image, visit: &mut impl FnMut(Piece<'a>)) {
     let in_functions = || {
         image
             .functions()
@@ -129,7 +124,7 @@ fn of_image<'a>(whole: Piece<'a>, image: &'a Image, inside: bool, visit: &mut im
             image.contents.iter().flat_map(|contents| contents.other.iter()).map(|(part, size)| (None, part, size)),
         )
     };
-    let total = if inside { parts().map(|(_, _, size)| size).sum() } else { 0 };
+    let total = parts().map(|(_, _, size)| size).sum();
     if total == 0 {
         return visit(Piece {
             description: if image.code.kind == Kind::LtoIr { "[LTO-IR]" } else { "[unreadable images]" },

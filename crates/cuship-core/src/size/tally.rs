@@ -95,10 +95,10 @@ impl Tally<'_> {
 
     fn add_file(&mut self, file: &File, file_label: &str, download: Option<u64>) {
         let query = self.query;
-        let (names, inside) = (self.names(file), file.images().any(|image| image.contents.is_some()));
+        let names = self.names(file);
         let mut downloads = download.map(|download| {
             let mut weights = 0;
-            pieces::each(file, inside, &mut |piece| weights += piece.download_weight());
+            pieces::each(file, &mut |piece| weights += piece.download_weight());
             Shares::new(download, weights)
         });
         let mut add = |piece: Piece| {
@@ -148,7 +148,7 @@ impl Tally<'_> {
         if file.size == 0 {
             add(Piece { description: "[other files]", ..Piece::default() });
         }
-        pieces::each(file, inside, &mut add);
+        pieces::each(file, &mut add);
     }
 }
 
