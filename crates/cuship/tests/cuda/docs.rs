@@ -32,7 +32,9 @@ fn the_examples_work() {
     ] {
         for (language, block) in code_blocks(page) {
             match language.as_str() {
-                "console" => assert_transcript(&scratch, &block.replace("cargo run -q --release --", "cuship")),
+                "console" => {
+                    assert_transcript(&scratch, &block.replace("cargo run -q --release -p cuship --", "cuship"))
+                }
                 "sh" => block.lines().for_each(|command| {
                     let run = scratch.run(&format!("export CUDA_HOME=$TOOLKITS/cuda-12.8 CUDACXX=$NVCC12; {command}"));
                     assert!(
