@@ -3,6 +3,7 @@
 //! A few units are compiled again, with nvcc's timers on. Each of the others is taken to divide its
 //! time as the replayed unit that is most like it does.
 
+mod estimate;
 mod phases;
 mod unit;
 
@@ -40,6 +41,9 @@ pub struct Unit {
     /// The images that its object holds.
     #[serde(skip)]
     targets: BTreeSet<String>,
+    /// The size of those images.
+    #[serde(skip)]
+    device_bytes: usize,
 }
 
 /// The CUDA units of a build.
@@ -94,7 +98,7 @@ pub fn measure(
     let started = Instant::now();
     let total: f64 = units.iter().map(|unit| unit.weight).sum();
     for index in order(&units) {
-        if let Some(rate) = seconds_per_weight(&units) {
+        if let Some(rate) = estimate::seconds_per_weight(&units) {
             let left = budget.unwrap_or(total * rate / 3.0) - started.elapsed().as_secs_f64();
             if units[index].weight * rate > left {
                 continue;
@@ -108,8 +112,7 @@ pub fn measure(
             Err(message) => units[index].failure = Some(message),
         }
     }
-    units.iter_mut().for_each(Unit::remove_cost_of_timers);
-    estimate_the_rest(&mut units);
+    estimate::complete(&mut units);
     units.sort_by(|a, b| b.timing.seconds.total_cmp(&a.timing.seconds));
     let unbuilt = unbuilt.into_iter().map(|unit| unit.object).collect();
     Ok(Build { units, unbuilt })
@@ -119,29 +122,15 @@ pub fn measure(
 const MOST_FAILURES: usize = 3;
 
 impl Unit {
-    /// nvcc's timers slow a replay down. On one thread, the build cannot have used more CPU time than it logged.
-    fn remove_cost_of_timers(&mut self) {
-        /// A log that is shorter still comes from a compiler cache.
-        const MOST_SLOWDOWN: f64 = 2.0;
-        if let Some(logged) = self.logged_seconds
-            && !self.has_threads
-            && (logged..logged * MOST_SLOWDOWN).contains(&self.timing.seconds)
-        {
-            self.timing = self.timing.scaled_to(logged);
-        }
-    }
-
     fn of(compilation: &Compilation, log: Option<&BuildLog>) -> Self {
         let data = cuship_package::Mapped::open(&compilation.object).ok();
         let data = data.as_deref().unwrap_or_default();
-        let mut targets = BTreeSet::new();
+        let (mut targets, mut device_bytes) = (BTreeSet::new(), 0);
         if let Ok(binary) = Binary::read(data) {
-            targets.extend(
-                binary
-                    .fatbins()
-                    .flat_map(|(_, fatbin)| &fatbin.entries)
-                    .map(|entry| entry.code.to_string()),
-            );
+            for entry in binary.fatbins().flat_map(|(_, fatbin)| &fatbin.entries) {
+                targets.insert(entry.code.to_string());
+                device_bytes += entry.bytes.len();
+            }
         }
         // As in a replay, PTX counts for the cubin that is made of it.
         for cubin in targets.clone() {
@@ -159,6 +148,7 @@ impl Unit {
             timing: Timing::default(),
             weight: logged_seconds.unwrap_or(data.len() as f64).max(0.001),
             targets,
+            device_bytes,
         }
     }
 }
@@ -169,83 +159,4 @@ fn order(units: &[Unit]) -> impl Iterator<Item = usize> + use<> {
     [middle]
         .into_iter()
         .chain((0..units.len()).filter(move |&index| index != middle))
-}
-
-fn seconds_per_weight(units: &[Unit]) -> Option<f64> {
-    let replayed = || units.iter().filter(|unit| unit.is_replayed);
-    let weight: f64 = replayed().map(|unit| unit.weight).sum();
-    (weight > 0.0).then(|| replayed().map(|unit| unit.timing.seconds).sum::<f64>() / weight)
-}
-
-fn estimate_the_rest(units: &mut [Unit]) {
-    let replayed: Vec<Unit> = units
-        .iter()
-        .filter(|unit| unit.is_replayed)
-        .cloned()
-        .collect();
-    let Some(rate) = seconds_per_weight(units) else {
-        return;
-    };
-    for unit in units.iter_mut().filter(|unit| !unit.is_replayed) {
-        let distance = |other: &Unit| {
-            (
-                other.targets != unit.targets,
-                ((other.weight / unit.weight).ln().abs() * 1e3) as u64,
-            )
-        };
-        let Some(like) = replayed.iter().min_by_key(|other| distance(other)) else {
-            continue;
-        };
-        // Size says little of time across very different units, so there the nearest one sets the rate.
-        let rate = if unit.logged_seconds.is_some() {
-            rate
-        } else {
-            like.timing.seconds / like.weight
-        };
-        unit.timing = like.timing.scaled_to(unit.weight * rate);
-        // Functions do not carry over to another unit.
-        unit.timing.by_function.clear();
-        if like.targets != unit.targets {
-            let each = unit.timing.by_architecture.values().sum::<f64>()
-                / unit.targets.len().max(1) as f64;
-            unit.timing.by_architecture = unit
-                .targets
-                .iter()
-                .map(|target| (target.clone(), each))
-                .collect();
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_replay_is_held_to_the_logged_time() {
-        for (replayed, has_threads, expected) in [
-            (13.0, false, 10.0),
-            (8.0, false, 8.0),
-            (13.0, true, 13.0),
-            (50.0, false, 50.0),
-        ] {
-            let mut unit = Unit {
-                object: "a.o".into(),
-                logged_seconds: Some(10.0),
-                is_replayed: true,
-                failure: None,
-                has_threads,
-                timing: Timing {
-                    seconds: replayed,
-                    by_function: [("kernel".to_owned(), replayed)].into(),
-                    ..Timing::default()
-                },
-                weight: 10.0,
-                targets: BTreeSet::new(),
-            };
-            unit.remove_cost_of_timers();
-            assert_eq!(unit.timing.seconds, expected);
-            assert!((unit.timing.by_function["kernel"] - expected).abs() < 1e-9);
-        }
-    }
 }
