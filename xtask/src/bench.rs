@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::race::Track;
 
@@ -10,12 +10,6 @@ const TORCH: &str = "$SITE/torch/lib/libtorch_cuda.so";
 
 pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
     let track = Track::new(sh)?;
-    cmd!(
-        sh,
-        "cargo build --release --package cuship --example unpack"
-    )
-    .run()?;
-    let unpack = sh.current_dir().join("target/release/examples/unpack");
     let prune = |name: &str| format!("cuship prune $STATIC/lib{name}_static.a --gpu H100 -o out");
     let nvprune = |name: &str| format!("nvprune -arch sm_90 $STATIC/lib{name}_static.a -o out");
     let (kernels, list_cubins) = (
@@ -119,7 +113,7 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
             "size --by kernel libtorch_cuda.so, beside only unpacking it",
             5,
             kernels.clone(),
-            format!("{} {TORCH}", unpack.display()),
+            format!("$ROOT/target/release/examples/unpack {TORCH}"),
         ),
         (
             "check libtorch_cuda.so, beside size --by kernel",
@@ -142,6 +136,9 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
     }
     if "image".contains(filter) {
         crate::bench_image::run(&track)?;
+    }
+    if "build-time".contains(filter) {
+        crate::bench_build_time::run(&track)?;
     }
     if "link bench".contains(filter) {
         linkers_beside_hyperfine(&track)?;

@@ -3,6 +3,7 @@
 #![allow(clippy::print_stdout, reason = "this is a command line")]
 
 mod bench;
+mod bench_build_time;
 mod bench_image;
 mod corpus;
 mod install;

@@ -23,7 +23,11 @@ pub(crate) struct Lap {
 
 impl Track {
     pub(crate) fn new(sh: &Shell) -> Result<Self> {
-        cmd!(sh, "cargo build --release --package cuship").run()?;
+        cmd!(
+            sh,
+            "cargo build --release --package cuship --bins --example unpack"
+        )
+        .run()?;
         let (toolkits, inputs) = (
             dev_directory().join("toolkits"),
             dev_directory().join("inputs"),
@@ -67,6 +71,17 @@ impl Track {
             String::from_utf8_lossy(&output.stderr)
         );
         Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The user and system time of a command, with that of its children.
+    pub(crate) fn cpu_seconds(&self, command: &str) -> Result<f64> {
+        let times = self.output(&format!(
+            "TIMEFORMAT='%U %S'; {{ time {{ {command}; }} >&3 2>&3; }} 3>&2 2>&1"
+        ))?;
+        times
+            .split_whitespace()
+            .map(|seconds| Ok(seconds.parse::<f64>()?))
+            .sum()
     }
 
     /// A warm-up that samples memory, and then `runs` turns each. `out` is removed before every run.
