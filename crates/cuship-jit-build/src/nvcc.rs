@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cuship_arch::Version;
-use cuship_package::Staged;
+use cuship_package::{ScratchDirectory, Staged};
 
 use crate::manifest::{Manifest, Variant};
 use crate::stamp::Stamp;
@@ -141,7 +141,7 @@ impl Nvcc {
         }
 
         let unwritable = |error| Error::io(work, error);
-        let scratch = tempfile::tempdir().map_err(unwritable)?;
+        let scratch = ScratchDirectory::new().map_err(unwritable)?;
         let output = scratch.path().join("fragment.fatbin");
         let depfile = scratch.path().join("fragment.d");
         arguments.extend(["-MD".into(), "-MF".into(), depfile.display().to_string()]);
@@ -188,7 +188,7 @@ impl Nvcc {
             return Ok(cubin);
         }
         // nvcc hands its arguments to a shell, so they stay clear of whatever is in the name of `work`.
-        let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+        let scratch = ScratchDirectory::new().map_err(|error| error.to_string())?;
         for (index, object) in objects.iter().enumerate() {
             let link = scratch.path().join(format!("{index}.fatbin"));
             std::os::unix::fs::symlink(&object.path, &link).map_err(|error| error.to_string())?;

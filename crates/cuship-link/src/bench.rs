@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use cuship_package::ScratchDirectory;
 use serde::Serialize;
 
 use crate::command::Tool;
@@ -68,7 +69,7 @@ pub fn bench(
     advance: &dyn Fn(),
 ) -> Result<Bench, Error> {
     let scratch =
-        tempfile::tempdir().map_err(|error| ErrorKind::Io.at(&std::env::temp_dir(), error))?;
+        ScratchDirectory::new().map_err(|error| ErrorKind::Io.at(&std::env::temp_dir(), error))?;
     let replays: Vec<_> = linkers
         .iter()
         .map(|&linker| Replay {

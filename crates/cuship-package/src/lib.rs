@@ -105,7 +105,7 @@ pub use mapped::{Shared, path_mapped_at};
 pub use nested::Skipped;
 pub use note::NOTE_NAME;
 #[doc(hidden)]
-pub use partial::abandon_output;
+pub use partial::{ScratchDirectory, abandon_output};
 pub use staged::Staged;
 #[doc(hidden)]
 pub use variant::Variant;

@@ -1,4 +1,4 @@
-//! The temporary names that output has before it is renamed.
+//! The temporary names that output has before it is renamed, and directories for work in progress.
 //!
 //! All are listed here, so that a program that is interrupted can remove them. What a kill leaves
 //! behind, the next run that writes to the same directory removes.
@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use tempfile::TempPath;
+use tempfile::{TempDir, TempPath};
 
 use crate::parallel::lock;
 
@@ -66,12 +66,42 @@ impl Partial {
     }
 }
 
+/// A temporary directory, which [`abandon_output`] removes too.
+#[derive(Debug)]
+pub struct ScratchDirectory {
+    // In the order of `Partial`'s fields, for the same reason.
+    directory: TempDir,
+    _listed: Listed,
+}
+
+impl ScratchDirectory {
+    /// In `TMPDIR`, which an error names.
+    pub fn new() -> io::Result<Self> {
+        Self::within(&std::env::temp_dir())
+            .map_err(|error| io::Error::new(error.kind(), format!("TMPDIR: {error}")))
+    }
+
+    /// In `parent`.
+    pub fn within(parent: &Path) -> io::Result<Self> {
+        let mut live = lock(&LIVE);
+        let directory = tempfile::tempdir_in(parent)?;
+        live.insert(directory.path().to_owned());
+        let _listed = Listed(directory.path().to_owned());
+        Ok(Self { directory, _listed })
+    }
+
+    /// It is absolute.
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+}
+
 /// Removes all unfinished output. For a program that is about to end: from here on, a thread that
 /// tries to write waits for ever.
 pub fn abandon_output() {
     let live = lock(&LIVE);
     for path in live.iter() {
-        let _ = fs::remove_file(path);
+        let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
     }
     std::mem::forget(live);
 }

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempDir};
+use cuship_package::ScratchDirectory;
+use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// A directory for each version of the format.
@@ -11,7 +12,7 @@ const FORMAT: &str = "v1";
 
 pub(super) struct Cache {
     directory: PathBuf,
-    _temporary: Option<TempDir>,
+    _temporary: Option<ScratchDirectory>,
 }
 
 impl Cache {
@@ -23,7 +24,7 @@ impl Cache {
                 _temporary: None,
             });
         }
-        let temporary = tempfile::tempdir()?;
+        let temporary = ScratchDirectory::new()?;
         Ok(Self {
             directory: temporary.path().into(),
             _temporary: Some(temporary),

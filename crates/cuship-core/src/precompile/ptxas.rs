@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use cuship_arch::{Driver, Target, Toolkit, Version};
+use cuship_package::ScratchDirectory;
 
 use super::{Blocked, Obstacle, arch_name};
 use crate::{Error, first_few};
@@ -107,10 +108,10 @@ impl Ptxas {
         target: Target,
         options: &[String],
     ) -> io::Result<Result<Vec<u8>, String>> {
-        let directory = tempfile::tempdir()?;
+        let directory = ScratchDirectory::new()?;
         fs::write(directory.path().join("module.ptx"), ptx)?;
         let output = Command::new(&self.path)
-            .current_dir(&directory)
+            .current_dir(directory.path())
             .args([&format!("-arch={}", arch_name(target)), "-m64"])
             .args(options)
             .args(["module.ptx", "-o", "module.cubin"])

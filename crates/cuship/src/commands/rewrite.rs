@@ -7,7 +7,7 @@ use cuship_arch::Driver;
 use cuship_core::ReadOptions;
 use cuship_core::prune::{self, Compression, Policy, Report};
 use cuship_fatbin::Codec;
-use cuship_package::{Container, Route, Routes, Variant};
+use cuship_package::{Container, Route, Routes, ScratchDirectory, Variant};
 
 use crate::context::{Context, Inputs, report_unread};
 use crate::render;
@@ -142,7 +142,7 @@ fn has_download(input: &Path) -> bool {
 
 /// Only writing a package tells the size of its download, so a dry run writes one and throws it away.
 fn rehearse(input: &Path, policy: &Policy, options: &ReadOptions) -> Result<Pruned> {
-    let scratch = tempfile::tempdir().context("TMPDIR")?;
+    let scratch = ScratchDirectory::new()?;
     let output = scratch.path().join(input.file_name().unwrap_or_default());
     Ok(
         prune::prune(input, Some(&output), policy, options).map(|mut report| {
@@ -160,7 +160,7 @@ fn write_variant(
     options: &ReadOptions,
 ) -> Result<Pruned> {
     let scratch =
-        tempfile::tempdir_in(directory).with_context(|| directory.display().to_string())?;
+        ScratchDirectory::within(directory).with_context(|| directory.display().to_string())?;
     let pruned = scratch.path().join(input.file_name().unwrap_or_default());
     Ok(
         prune::prune(input, Some(&pruned), policy, options).and_then(|mut report| {
