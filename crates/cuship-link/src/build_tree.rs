@@ -18,7 +18,7 @@ pub(crate) struct Entry {
     #[serde(default)]
     arguments: Vec<String>,
     #[serde(default)]
-    output: PathBuf,
+    pub output: PathBuf,
 }
 
 impl Entry {
@@ -107,6 +107,8 @@ pub(crate) fn commands(root: &Path) -> Result<Vec<Entry>, Error> {
         ninja_commands(root)
     } else if database.is_file() {
         read_database(&database)
+    } else if !root.is_dir() {
+        Err(ErrorKind::NotABuildDirectory.at(root, "it is a file; name the build's directory"))
     } else {
         let cause = "it has neither build.ninja nor compile_commands.json, which CMake writes with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON";
         Err(ErrorKind::NotABuildDirectory.at(root, cause))

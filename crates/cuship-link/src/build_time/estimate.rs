@@ -21,7 +21,7 @@ pub(super) fn complete(units: &mut [Unit]) {
         let Some(like) = replayed.iter().min_by_key(|other| unlikeness(other)) else {
             continue;
         };
-        // Size says little of time across very different units, so there the nearest one sets the rate.
+        // Without a log, weights are rough across very different units, so the nearest one sets the rate.
         let rate = if unit.logged_seconds.is_some() {
             rate
         } else {
@@ -31,6 +31,7 @@ pub(super) fn complete(units: &mut [Unit]) {
         // Functions do not carry over to another unit.
         unit.timing.by_function.clear();
         if like.targets != unit.targets {
+            unit.timing.cubins_of.clear();
             let each = unit.timing.by_architecture.values().sum::<f64>()
                 / unit.targets.len().max(1) as f64;
             unit.timing.by_architecture = unit

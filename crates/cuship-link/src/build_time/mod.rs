@@ -12,9 +12,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use cuship_binary::Binary;
+use cuship_package::ScratchDirectory;
 use serde::Serialize;
 
-use crate::{BuildLog, Error, ErrorKind, build_tree};
+use crate::build_tree::{self, Entry};
+use crate::{BuildLog, Error, ErrorKind};
 pub use phases::{Seconds, Timing};
 use unit::Compilation;
 
@@ -35,7 +37,8 @@ pub struct Unit {
     /// Empty if no replay worked.
     #[serde(flatten)]
     pub timing: Timing,
-    /// In proportion to its time: the logged seconds, or else the size of its object.
+    /// In proportion to its time: the logged seconds, those that the dates of its files give, or else
+    /// the size of its object.
     #[serde(skip)]
     weight: f64,
     /// The images that its object holds.
@@ -54,6 +57,8 @@ pub struct Build {
     pub units: Vec<Unit>,
     /// The objects that are missing, or whose source has changed or gone since.
     pub unbuilt: Vec<PathBuf>,
+    /// The wall time that `.ninja_log` has for nvcc's device links, which are not replayed.
+    pub device_link_seconds: f64,
 }
 
 /// Replays some of a build's CUDA units, and estimates the others.
@@ -68,10 +73,8 @@ pub fn measure(
     let root = directory
         .canonicalize()
         .map_err(|error| ErrorKind::Io.at(directory, error))?;
-    let mut compilations: Vec<_> = build_tree::commands(&root)?
-        .iter()
-        .filter_map(Compilation::find)
-        .collect();
+    let commands = build_tree::commands(&root)?;
+    let mut compilations: Vec<_> = commands.iter().filter_map(Compilation::find).collect();
     compilations.sort_by(|a, b| a.object.cmp(&b.object));
     compilations.dedup_by(|a, b| a.object == b.object);
     let (compilations, unbuilt): (Vec<_>, Vec<_>) =
@@ -88,9 +91,12 @@ pub fn measure(
             .iter()
             .all(|unit| log.seconds_for(&unit.object).is_some())
     });
+    let has_dates = compilations
+        .iter()
+        .all(|unit| unit.seconds_by_dates().is_some());
     let mut pairs: Vec<(Unit, Compilation)> = compilations
         .into_iter()
-        .map(|unit| (Unit::of(&unit, log.as_ref()), unit))
+        .map(|unit| (Unit::of(&unit, log.as_ref(), has_dates), unit))
         .collect();
     pairs.sort_by(|a, b| b.0.weight.total_cmp(&a.0.weight));
     let (mut units, compilations): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
@@ -107,7 +113,9 @@ pub fn measure(
             break;
         }
         announce(&units[index].object);
-        match compilations[index].replay() {
+        let scratch =
+            ScratchDirectory::new().map_err(|error| ErrorKind::Io.at(directory, error))?;
+        match compilations[index].replay(scratch.path()) {
             Ok(timing) => (units[index].timing, units[index].is_replayed) = (timing, true),
             Err(message) => units[index].failure = Some(message),
         }
@@ -115,14 +123,37 @@ pub fn measure(
     estimate::complete(&mut units);
     units.sort_by(|a, b| b.timing.seconds.total_cmp(&a.timing.seconds));
     let unbuilt = unbuilt.into_iter().map(|unit| unit.object).collect();
-    Ok(Build { units, unbuilt })
+    Ok(Build {
+        units,
+        unbuilt,
+        device_link_seconds: log.map_or(0.0, |log| device_link_seconds(&commands, &log)),
+    })
+}
+
+fn device_link_seconds(commands: &[Entry], log: &BuildLog) -> f64 {
+    let is_device_link = |entry: &&Entry| {
+        let words = entry.words();
+        words
+            .iter()
+            .any(|word| word == "-dlink" || word == "--device-link")
+    };
+    // Each configuration of a multi-config build lists the device links of all.
+    let outputs: BTreeSet<&Path> = commands
+        .iter()
+        .filter(is_device_link)
+        .map(|entry| entry.output.as_path())
+        .collect();
+    outputs
+        .into_iter()
+        .filter_map(|output| log.seconds_for(output))
+        .fold(0.0, |sum, seconds| sum + seconds)
 }
 
 /// If this many replays fail before one works, the compiler is likely gone.
 const MOST_FAILURES: usize = 3;
 
 impl Unit {
-    fn of(compilation: &Compilation, log: Option<&BuildLog>) -> Self {
+    fn of(compilation: &Compilation, log: Option<&BuildLog>, has_dates: bool) -> Self {
         let data = cuship_package::Mapped::open(&compilation.object).ok();
         let data = data.as_deref().unwrap_or_default();
         let (mut targets, mut device_bytes) = (BTreeSet::new(), 0);
@@ -146,7 +177,10 @@ impl Unit {
             failure: None,
             has_threads: compilation.has_threads,
             timing: Timing::default(),
-            weight: logged_seconds.unwrap_or(data.len() as f64).max(0.001),
+            weight: logged_seconds
+                .or(compilation.seconds_by_dates().filter(|_| has_dates))
+                .unwrap_or(data.len() as f64)
+                .max(0.001),
             targets,
             device_bytes,
         }

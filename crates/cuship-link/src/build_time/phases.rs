@@ -19,6 +19,9 @@ pub struct Timing {
     /// What dropping each would save, such as `sm_90`. PTX that several are compiled from has its own
     /// entry, such as `compute_80`.
     pub by_architecture: Seconds,
+    /// The cubins that are compiled from each PTX that several share.
+    #[serde(skip)]
+    pub cubins_of: BTreeMap<String, BTreeSet<String>>,
     /// Optimising and assembling each function, by its mangled name. Empty before CUDA 12.8.
     #[serde(skip)]
     pub by_function: Seconds,
@@ -92,6 +95,10 @@ impl Timing {
                 row.milliseconds * scale;
             if row.is_for_device() {
                 let cubins = compiled_from(row.architecture);
+                if cubins.len() > 1 && row.phase != "ptxas" {
+                    let names = cubins.iter().map(|&cubin| cubin.to_owned()).collect();
+                    timing.cubins_of.insert(row.architecture.into(), names);
+                }
                 let only = cubins
                     .first()
                     .filter(|_| cubins.len() == 1 && row.phase != "ptxas");
@@ -149,6 +156,7 @@ impl Timing {
             seconds,
             by_phase: scale(&self.by_phase),
             by_architecture: scale(&self.by_architecture),
+            cubins_of: self.cubins_of.clone(),
             by_function: scale(&self.by_function),
         }
     }
@@ -185,5 +193,7 @@ a.cu , ptxas , a.compute_90.ptx  , a.cubin , sm_90 , nvcc , 1000 , ms";
                 .map(|(name, seconds)| (name.to_owned(), seconds))
                 .into()
         );
+        let cubins = ["sm_80", "sm_86"].map(str::to_owned).into();
+        assert_eq!(timing.cubins_of, [("compute_80".to_owned(), cubins)].into());
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use super::Timing;
 use crate::build_tree::Entry;
@@ -121,8 +122,19 @@ impl Compilation {
 
     /// Whether its object is there, and was made of the source as it now is.
     pub(super) fn is_built(&self) -> bool {
-        let modified = |path: &Path| path.metadata().and_then(|file| file.modified());
-        matches!((modified(&self.source), modified(&self.object)), (Ok(source), Ok(object)) if source <= object)
+        time_between(&self.source, &self.object).is_some()
+    }
+
+    /// Most of its wall time in a Makefile build: nvcc writes the dependency file once it has
+    /// preprocessed, and the object last.
+    pub(super) fn seconds_by_dates(&self) -> Option<f64> {
+        /// Less than nvcc takes for an empty file, so the two were copied or came from a cache.
+        const LEAST: Duration = Duration::from_millis(100);
+        let mut dependencies = self.object.clone().into_os_string();
+        dependencies.push(".d");
+        time_between(dependencies.as_ref(), &self.object)
+            .filter(|time| *time >= LEAST)
+            .map(|time| time.as_secs_f64())
     }
 
     fn command(&self) -> Command {
@@ -138,14 +150,14 @@ impl Compilation {
         command
     }
 
-    /// Compiles on one thread into a temporary directory. Fails with the compiler's first error.
-    pub(super) fn replay(&self) -> Result<Timing, String> {
+    /// Compiles on one thread into the empty directory `scratch`. Fails with the compiler's first error.
+    pub(super) fn replay(&self, scratch: &Path) -> Result<Timing, String> {
         let text = |error: std::io::Error| format!("cannot run {}: {error}", self.nvcc);
-        let scratch = tempfile::tempdir().map_err(text)?;
-        let place = |name: &str| scratch.path().join(name);
+        let place = |name: &str| scratch.join(name);
         let help = self.command().arg("--help").output().map_err(text)?;
         let mut command = self.command();
         command
+            .env("TMPDIR", scratch)
             .args(&self.arguments)
             .arg("-o")
             .arg(place("unit.o"))
@@ -171,6 +183,12 @@ impl Compilation {
         timing.read_trace(&place("trace.json"));
         Ok(timing)
     }
+}
+
+/// `None` if one of the files is missing, or they were written in the other order.
+fn time_between(earlier: &Path, later: &Path) -> Option<Duration> {
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    modified(later)?.duration_since(modified(earlier)?).ok()
 }
 
 /// From the command's own assignments, or else from cuship's environment.

@@ -100,3 +100,107 @@ fn flags_from_files_and_variables_do_not_reach_the_build() {
     assert_has(&report, &["drop sm_80"]);
     assert!(!report.contains("--threads"), "{report}");
 }
+
+/// Builds `sources`, each a copy of one small kernel, into `build`.
+fn build(scratch: &Scratch, sources: &[&str], options: &str) {
+    for name in sources {
+        scratch.write(
+            &format!("{name}.cu"),
+            format!("__global__ void {name}(float* p) {{ *p = 1; }}"),
+        );
+    }
+    scratch.write(
+        "CMakeLists.txt",
+        format!(
+            "cmake_minimum_required(VERSION 3.25)\nproject(k CUDA)\nadd_library(k SHARED {}.cu)",
+            sources.join(".cu ")
+        ),
+    );
+    scratch.ok(&format!(
+        "CUDACXX=$NVCC12 cmake -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON {options}; cmake --build build"
+    ));
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn ptx_without_a_cubin_and_shared_ptx_can_be_dropped() {
+    let scratch = Scratch::new();
+    build(
+        &scratch,
+        &["one"],
+        "-G Ninja -DCMAKE_CUDA_ARCHITECTURES='75-virtual;90' -DCMAKE_CUDA_FLAGS='-gencode arch=compute_80,code=sm_80 -gencode arch=compute_80,code=sm_86'",
+    );
+    let report = scratch.ok("cuship build-time build");
+    assert_has(
+        &report,
+        &[
+            "drop compute_75",
+            "drop compute_80 and its cubins (sm_80, sm_86)",
+            "drop sm_86",
+        ],
+    );
+    // Following that advice would leave a T4 with nothing.
+    assert!(!report.contains("newest architecture only"), "{report}");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn an_lto_build_names_its_device_links_and_architectures() {
+    let scratch = Scratch::new();
+    build(
+        &scratch,
+        &["one"],
+        "-G Ninja -DCMAKE_CUDA_ARCHITECTURES='80;90' -DCMAKE_CUDA_SEPARABLE_COMPILATION=ON -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON",
+    );
+    let report = scratch.json("cuship build-time build");
+    assert!(report["device_link_seconds"].as_f64() > Some(0.0));
+    let drop = list(&report["changes"])
+        .iter()
+        .find(|change| change["name"] == "drop compute_80");
+    assert!(drop.unwrap()["bytes"].as_u64() > Some(0), "{report}");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_makefile_build_is_weighed_by_the_dates_of_its_files() {
+    let scratch = Scratch::new();
+    build(
+        &scratch,
+        &["quick", "usual", "slow"],
+        "-G 'Unix Makefiles' -DCMAKE_CUDA_ARCHITECTURES=80",
+    );
+    for (name, seconds) in [("quick", 1), ("usual", 10), ("slow", 100)] {
+        scratch.ok(&format!(
+            "cd build/CMakeFiles/k.dir; touch -r {name}.cu.o -d '-{seconds} seconds' {name}.cu.o.d"
+        ));
+    }
+    let report = scratch.json("cuship build-time build --budget 0");
+    let units = list(&report["units"]);
+    assert_has(text(&units[0]["object"]), &["slow"]);
+    let seconds = |index: usize| units[index]["seconds"].as_f64().unwrap();
+    assert_eq!((seconds(0) / seconds(2)).round(), 100.0);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn wrong_places_are_named_and_a_signal_leaves_nothing_behind() {
+    let scratch = Scratch::new();
+    // In a replay, this nvcc ends cuship once it has left a temporary file.
+    scratch.write("nvcc", "#!/bin/sh\ncase \"$*\" in *--time*) mktemp; kill $PPID; exec sleep 5;; esac\nexec $NVCC12 \"$@\"\n");
+    scratch.write(
+        "build.ninja",
+        "rule nvcc\n  command = ./nvcc -c $in -o $out\nbuild unit.o: nvcc fill.cu\n",
+    );
+    scratch.ok("chmod +x nvcc; mkdir temporary; ninja");
+    assert_has(
+        &scratch.refused("cuship build-time build.ninja"),
+        &["name the build's directory"],
+    );
+    assert_has(
+        &scratch.refused("TMPDIR=$PWD/absent cuship build-time ."),
+        &["TMPDIR", "absent"],
+    );
+    let run = scratch.run("TMPDIR=$PWD/temporary exec cuship build-time .");
+    assert_eq!(run.code, None, "{}", run.err);
+    assert_eq!(scratch.ok("ls -A temporary"), "");
+}

@@ -1,5 +1,6 @@
 //! What each change to a build would save.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use cuship_link::build_time::Unit;
 
 use super::costs::{Cost, Costs};
 use crate::commands::check::build_tree;
+use crate::commands::link::matters;
 use crate::context::{Context, Exclude};
 
 fn estimate(name: String, seconds: f64, bytes: Option<u64>) -> Cost {
@@ -30,19 +32,7 @@ pub(super) fn of(
     costs: &Costs,
     context: &Context,
 ) -> Result<Vec<Cost>> {
-    let mut changes = Vec::new();
-    let cubins: Vec<&Cost> = costs
-        .by_architecture
-        .iter()
-        .filter(|cost| cost.name.starts_with("sm_"))
-        .collect();
-    if cubins.len() > 1 {
-        changes.extend(
-            cubins
-                .iter()
-                .map(|cost| estimate(format!("drop {}", cost.name), cost.seconds, cost.bytes)),
-        );
-    }
+    let mut changes = dropped_architectures(units, &costs.by_architecture);
     changes.extend(older_ptx(costs));
     changes.extend(duplicates(directory, units, context)?);
     changes.extend(linker(directory));
@@ -51,13 +41,44 @@ pub(super) fn of(
     Ok(changes)
 }
 
-/// The cubins need that PTX anyway, so leaving it out saves no time.
+/// Each architecture alone, and those that share a PTX together. Some other must be left.
+fn dropped_architectures(units: &[Unit], rows: &[Cost]) -> Vec<Cost> {
+    let mut cubins_of: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
+    for (ptx, cubins) in units.iter().flat_map(|unit| &unit.timing.cubins_of) {
+        cubins_of.entry(ptx).or_default().extend(cubins);
+    }
+    let change = |row: &Cost| {
+        let cubins = cubins_of.get(&row.name).cloned().unwrap_or_default();
+        let (gone, left): (Vec<&Cost>, Vec<&Cost>) = rows
+            .iter()
+            .partition(|other| other.name == row.name || cubins.contains(&other.name));
+        let name = if cubins.is_empty() {
+            format!("drop {}", row.name)
+        } else {
+            let cubins: Vec<&str> = cubins.into_iter().map(String::as_str).collect();
+            format!("drop {} and its cubins ({})", row.name, cubins.join(", "))
+        };
+        let seconds = gone.iter().map(|row| row.seconds).sum();
+        let bytes = gone.iter().map(|row| row.bytes.unwrap_or(0)).sum();
+        (!left.is_empty()).then(|| estimate(name, seconds, Some(bytes)))
+    };
+    rows.iter().filter_map(change).collect()
+}
+
+/// Only PTX that has a cubin beside it counts, since the rest is all that its GPUs have. The cubins
+/// are made of that PTX, so leaving it out saves no time.
 fn older_ptx(costs: &Costs) -> Option<Cost> {
     let of_file = |file: &File| {
         let ptx = || file.images().filter(|image| image.code.kind == Kind::Ptx);
         let newest = ptx().map(|image| image.code.target.sm).max();
+        let cubins: BTreeSet<_> = file
+            .images()
+            .filter(|image| image.code.kind == Kind::Cubin)
+            .map(|image| image.code.target.sm)
+            .collect();
         ptx()
             .filter(|image| Some(image.code.target.sm) < newest)
+            .filter(|image| cubins.contains(&image.code.target.sm))
             .map(|image| image.stored)
             .sum::<u64>()
     };
@@ -112,7 +133,7 @@ fn linker(directory: &Path) -> Option<Cost> {
         .filter(|link| !link.is_archive())
         .filter_map(|link| log.seconds_for(link.output()))
         .sum();
-    (seconds > 0.0).then(|| {
+    matters(seconds, Some(log.total_seconds())).then(|| {
         estimate(
             "use another linker (at most; `cuship link bench` measures it)".into(),
             seconds,

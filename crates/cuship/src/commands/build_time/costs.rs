@@ -92,11 +92,16 @@ impl Costs {
             .flat_map(|input| &input.files)
             .flat_map(File::images)
         {
-            let own =
-                Some(image.code.to_string()).filter(|name| by_architecture.contains_key(name));
-            *architecture_bytes
-                .entry(own.unwrap_or_else(|| image.code.target.to_string()))
-                .or_default() += image.stored;
+            // PTX may count for its cubin, and nvcc times LTO-IR under the name of PTX.
+            let cubin = image.code.target.to_string();
+            let ptx = cubin.replace("sm_", "compute_");
+            let names = [image.code.to_string(), cubin, ptx];
+            if let Some(name) = names
+                .into_iter()
+                .find(|name| by_architecture.contains_key(name))
+            {
+                *architecture_bytes.entry(name).or_default() += image.stored;
+            }
         }
         let unit_cost = |(unit, input): (&Unit, &cuship_core::inventory::Input)| Cost {
             name: name_in(directory, &unit.object),

@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// How long to spend on replays, such as 90s or 10m [default: a third of the CUDA units' time]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     budget: Option<f64>,
-    /// How many units and templates to list
+    /// How many units and templates to list; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 8)]
     top: usize,
     /// How to print the report
@@ -66,7 +66,12 @@ impl Args {
         };
         let build = measure(directory, self.budget, &announce);
         spinner.finish_and_clear();
-        let Build { units, unbuilt, .. } = build?;
+        let Build {
+            units,
+            unbuilt,
+            device_link_seconds,
+            ..
+        } = build?;
         if let Some(first) = unbuilt.first() {
             render::warning(format!(
                 "the figures leave out {} of {} CUDA units, whose objects are missing or out of date; the first is {}",
@@ -91,10 +96,15 @@ impl Args {
         }
         let costs = Costs::of(directory, &units, context)?;
         let changes = changes::of(directory, &units, &costs, context)?;
-        let data =
-            json!({ "units": units, "unbuilt": unbuilt, "costs": costs, "changes": changes });
+        let data = json!({
+            "units": units,
+            "unbuilt": unbuilt,
+            "device_link_seconds": device_link_seconds,
+            "costs": costs,
+            "changes": changes,
+        });
         render::report(self.format, &data, |document| {
-            self.describe(document, &units, &costs);
+            self.describe(document, &units, &costs, device_link_seconds);
             if !changes.is_empty() {
                 document.table(table("IF YOU", &changes, costs.seconds));
             }
@@ -102,7 +112,13 @@ impl Args {
         Ok(Outcome::of(failures().next().is_none(), false))
     }
 
-    fn describe(&self, document: &mut Document, units: &[Unit], costs: &Costs) {
+    fn describe(
+        &self,
+        document: &mut Document,
+        units: &[Unit],
+        costs: &Costs,
+        device_link_seconds: f64,
+    ) {
         let replayed: Vec<_> = units.iter().filter(|unit| unit.is_replayed).collect();
         document.paragraph(format!(
             "About {:.0} s of CPU time go to {}. That rests on {}, which took {:.0} s.",
@@ -115,9 +131,17 @@ impl Args {
             .iter()
             .any(|unit| unit.logged_seconds.is_none() && !unit.is_replayed)
         {
-            document.line("No .ninja_log has their times, so the estimates go by the sizes of objects, and are rough.");
+            document.line("No .ninja_log has their times, so the estimates are rough. A larger --budget replays more units.");
         }
-        let top = |rows: &[Cost]| rows.len().min(self.top);
+        if device_link_seconds > 0.0 {
+            document.line(format!(
+                "Device links took another {device_link_seconds:.1} s, which the tables leave out."
+            ));
+        }
+        let top = |rows: &[Cost]| match self.top {
+            0 => rows.len(),
+            top => rows.len().min(top),
+        };
         document.table(table(
             "UNIT",
             &costs.by_unit[..top(&costs.by_unit)],
@@ -127,7 +151,7 @@ impl Args {
         document.table(table("ARCHITECTURE", &costs.by_architecture, costs.seconds));
         if costs.by_template.is_empty() {
             document.paragraph(
-                "Times by template need a replayed unit with kernels, and nvcc 12.8 or later.",
+                "Times by template need nvcc 12.8 or later, and a replayed unit with kernels that are not left to LTO.",
             );
         } else {
             document.table(table(

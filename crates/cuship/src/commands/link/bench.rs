@@ -208,7 +208,7 @@ fn notes(trial: &Trial, reference: Option<Linker>) -> String {
 }
 
 /// Whether anyone would notice, in a full build or after each edit.
-fn matters(saved: f64, build_seconds: Option<f64>) -> bool {
+pub(crate) fn matters(saved: f64, build_seconds: Option<f64>) -> bool {
     saved >= 5.0 || (saved >= 1.0 && build_seconds.is_none_or(|total| saved >= total / 50.0))
 }
 

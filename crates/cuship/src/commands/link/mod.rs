@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use crate::context::Context;
+pub(super) use bench::matters;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
