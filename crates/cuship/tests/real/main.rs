@@ -101,9 +101,11 @@ fn windows_wheels_are_read_and_aarch64_ones_pruned() {
         &["Windows"],
     );
     scratch.write("load.c", "#include <dlfcn.h>\nint main(int n, char **v) { int x; return ((int (*)(int *))dlsym(dlopen(v[1], RTLD_NOW), \"curandGetVersion\"))(&x); }");
-    scratch.ok("test ! -e out.whl; cuship prune $INPUTS/aarch64/*.whl --gpu GH200 -o arm.whl; unzip -q arm.whl; aarch64-linux-gnu-gcc load.c -o load
+    let report = scratch.ok("test ! -e out.whl; cuship prune $INPUTS/aarch64/*.whl --gpu GH200 -o arm.whl; unzip -q arm.whl; aarch64-linux-gnu-gcc load.c -o load
         qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu ./load nvidia/cu13/lib/libcurand.so.10");
-    assert_eq!(scratch.images("nvidia"), "sm_90");
+    // The first fatbin shares a page with constants, so the code might refer to it.
+    assert_has(&report, &["had to stay: 18.3 KiB in 1 fatbin"]);
+    assert_eq!(scratch.ok("find nvidia -size +48M"), "");
 }
 
 fn inventory(scratch: &Scratch, path: &str) -> cuship_core::inventory::File {
