@@ -17,6 +17,8 @@ requirements:
   build:
     - ${{ compiler('c') }}
     - rust >=1.89
+    # The oldest glibc to run on, which the package then requires.
+    - sysroot_${{ target_platform }} 2.28.*
 
 tests:
   - script:
