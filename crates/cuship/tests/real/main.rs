@@ -106,6 +106,16 @@ fn windows_wheels_are_read_and_aarch64_ones_pruned() {
     // The first fatbin shares a page with constants, so the code might refer to it.
     assert_has(&report, &["had to stay: 18.3 KiB in 1 fatbin"]);
     assert_eq!(scratch.ok("find nvidia -size +48M"), "");
+    // So each other architecture keeps its image in that fatbin, and no more.
+    let size = scratch.json("cuship size nvidia --by arch --kind cubin,ptx --top 0");
+    let images: Vec<_> = list(&size["total"]["children"])
+        .iter()
+        .map(|arch| format!("{}:{}", text(&arch["name"]), arch["images"]))
+        .collect();
+    assert_eq!(
+        images.join(" "),
+        "sm_90:11 sm_100:1 sm_103:1 sm_110:1 sm_120:1 sm_121:1 sm_75:1 sm_80:1 sm_86:1 sm_89:1"
+    );
 }
 
 fn inventory(scratch: &Scratch, path: &str) -> cuship_core::inventory::File {
