@@ -91,12 +91,21 @@ pub fn measure(
             .iter()
             .all(|unit| log.seconds_for(&unit.object).is_some())
     });
-    let has_dates = compilations
-        .iter()
-        .all(|unit| unit.seconds_by_dates().is_some());
+    // Dates stand in for a log, and they too count only if every unit has them.
+    let dated: Option<Vec<f64>> = match log {
+        Some(_) => None,
+        None => compilations
+            .iter()
+            .map(Compilation::seconds_by_dates)
+            .collect(),
+    };
     let mut pairs: Vec<(Unit, Compilation)> = compilations
         .into_iter()
-        .map(|unit| (Unit::of(&unit, log.as_ref(), has_dates), unit))
+        .enumerate()
+        .map(|(index, unit)| {
+            let dated_seconds = dated.as_ref().map(|seconds| seconds[index]);
+            (Unit::of(&unit, log.as_ref(), dated_seconds), unit)
+        })
         .collect();
     pairs.sort_by(|a, b| b.0.weight.total_cmp(&a.0.weight));
     let (mut units, compilations): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
@@ -143,6 +152,7 @@ fn device_link_seconds(commands: &[Entry], log: &BuildLog) -> f64 {
         .filter(is_device_link)
         .map(|entry| entry.output.as_path())
         .collect();
+    // `sum` gives -0.0 for no links, which JSON would show.
     outputs
         .into_iter()
         .filter_map(|output| log.seconds_for(output))
@@ -153,7 +163,7 @@ fn device_link_seconds(commands: &[Entry], log: &BuildLog) -> f64 {
 const MOST_FAILURES: usize = 3;
 
 impl Unit {
-    fn of(compilation: &Compilation, log: Option<&BuildLog>, has_dates: bool) -> Self {
+    fn of(compilation: &Compilation, log: Option<&BuildLog>, dated_seconds: Option<f64>) -> Self {
         let data = cuship_package::Mapped::open(&compilation.object).ok();
         let data = data.as_deref().unwrap_or_default();
         let (mut targets, mut device_bytes) = (BTreeSet::new(), 0);
@@ -178,7 +188,7 @@ impl Unit {
             has_threads: compilation.has_threads,
             timing: Timing::default(),
             weight: logged_seconds
-                .or(compilation.seconds_by_dates().filter(|_| has_dates))
+                .or(dated_seconds)
                 .unwrap_or(data.len() as f64)
                 .max(0.001),
             targets,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cuship_arch::{Code, Kind};
 use cuship_core::inventory::{Depth, File, Inventory};
 use cuship_core::size::{self, By, Query};
 use cuship_core::symbol;
@@ -93,11 +94,10 @@ impl Costs {
             .flat_map(File::images)
         {
             // PTX may count for its cubin, and nvcc times LTO-IR under the name of PTX.
-            let cubin = image.code.target.to_string();
-            let ptx = cubin.replace("sm_", "compute_");
-            let names = [image.code.to_string(), cubin, ptx];
-            if let Some(name) = names
+            let Code { target, kind } = image.code;
+            if let Some(name) = [kind, Kind::Cubin, Kind::Ptx]
                 .into_iter()
+                .map(|kind| Code { target, kind }.to_string())
                 .find(|name| by_architecture.contains_key(name))
             {
                 *architecture_bytes.entry(name).or_default() += image.stored;
