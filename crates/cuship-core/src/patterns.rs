@@ -1,19 +1,22 @@
 //! Choosing paths by pattern.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use globset::{GlobBuilder, GlobSet};
+
 use crate::Error;
 
-/// One glob is for the path itself, and one for what is under it.
-const GLOBS_PER_PATTERN: usize = 2;
-
-/// Glob patterns for paths. One matches a whole path, or any run of its components.
+/// Glob patterns for the paths inside an input.
+///
+/// As in `.gitignore`, `*` stays within one name, `**` crosses directories, a leading `/` ties a
+/// pattern to the top, and a trailing `/` takes only directories. A directory matches with all in it.
 #[derive(Debug, Clone, Default)]
 pub struct Patterns {
-    anywhere: globset::GlobSet,
-    from_the_start: globset::GlobSet,
+    globs: GlobSet,
+    /// For each glob, the index of its pattern, and whether it takes only directories.
+    origins: Vec<(usize, bool)>,
     /// Each pattern, and whether it has matched.
     uses: Arc<[(String, AtomicBool)]>,
 }
@@ -25,83 +28,82 @@ impl Patterns {
             .iter()
             .map(AsRef::as_ref)
             .flat_map(|list| list.split(|letter| letter == ',' && !list.contains('{')));
-        let uses: Arc<[_]> = split
-            .map(str::trim)
-            .filter(|pattern| !pattern.is_empty())
-            .map(|pattern| (pattern.to_owned(), false.into()))
-            .collect();
-        let set = |prefix: &str| {
-            let mut set = globset::GlobSet::builder();
-            for (pattern, _) in uses.iter() {
-                let bare = pattern.trim_start_matches("./").trim_matches('/');
-                let invalid = |error: globset::Error| {
-                    Error::new(format!("pattern `{pattern}`"), error.kind())
+        let patterns = split.map(str::trim).filter(|pattern| !pattern.is_empty());
+        let uses = patterns.map(|pattern| (pattern.to_owned(), false.into()));
+        Self::compile(uses.collect(), |_| None)
+    }
+
+    /// Also takes a pattern that spells out the path of `input`, as a shell completes it. This is
+    /// for `--exclude` alone: what is deleted must not depend on where the input lies.
+    pub fn with_paths_through(&self, input: &Path) -> Result<Self, Error> {
+        Self::compile(self.uses.clone(), |pattern| {
+            let path = std::path::absolute(pattern).ok()?;
+            let mut spellings = [std::path::absolute(input), input.canonicalize()].into_iter();
+            let inside = spellings.find_map(|input| path.strip_prefix(input.ok()?).ok())?;
+            Some(match inside.to_str()? {
+                "" => "/**".to_owned(),
+                inside => format!("/{inside}"),
+            })
+        })
+    }
+
+    fn compile(
+        uses: Arc<[(String, AtomicBool)]>,
+        other_reading: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let (mut globs, mut origins) = (GlobSet::builder(), Vec::new());
+        for (index, (pattern, _)) in uses.iter().enumerate() {
+            let invalid =
+                |why: &dyn ToString| Error::new(format!("pattern `{pattern}`"), why.to_string());
+            if pattern.starts_with('!') {
+                return Err(invalid(&"`!` is not supported; --exclude spares files"));
+            }
+            for reading in other_reading(pattern).iter().chain([pattern]) {
+                let path = match reading.strip_prefix("./").or(reading.strip_prefix('/')) {
+                    Some(from_the_top) => from_the_top.to_owned(),
+                    None => format!("**/{reading}"),
                 };
-                let globs: [String; GLOBS_PER_PATTERN] =
-                    [format!("{prefix}{bare}"), format!("{prefix}{bare}/**")];
-                for glob in globs {
-                    set.add(globset::Glob::new(&glob).map_err(invalid)?);
+                let itself = path.trim_end_matches('/');
+                for (glob, only_directories) in [
+                    (itself, path.ends_with('/')),
+                    (&format!("{itself}/**"), false),
+                ] {
+                    let glob = GlobBuilder::new(glob).literal_separator(true).build();
+                    globs.add(glob.map_err(|error| invalid(error.kind()))?);
+                    origins.push((index, only_directories));
                 }
             }
-            set.build().map_err(|error| Error::new("patterns", error))
-        };
+        }
+        let globs = globs
+            .build()
+            .map_err(|error| Error::new("patterns", error))?;
         Ok(Self {
-            anywhere: set("**/")?,
-            from_the_start: set("")?,
+            globs,
+            origins,
             uses,
         })
     }
 
-    /// Whether any pattern matches. Those that do are no longer [unused](Self::unused).
-    pub fn matches(&self, path: &str) -> bool {
-        self.note_uses(self.anywhere.matches(path))
+    /// Whether any pattern matches a file. Those that do are no longer [unused](Self::unused).
+    pub fn matches(&self, path: impl AsRef<Path>) -> bool {
+        self.test(path.as_ref(), false)
     }
 
-    /// Like [`Self::matches`], but the directories above `input` count only for a pattern that spells them all out.
-    pub(crate) fn matches_in(&self, input: &Path, member: &str) -> bool {
-        if self.uses.is_empty() {
-            return false;
-        }
-        let full = |input: &Path| {
-            input
-                .join(member)
-                .components()
-                .filter(|part| !matches!(part, Component::CurDir | Component::RootDir))
-                .collect::<PathBuf>()
-        };
-        let spellings = [
-            Ok(input.to_owned()),
-            std::path::absolute(input),
-            input.canonicalize(),
-        ];
-        let mut matched = self
-            .anywhere
-            .matches(full(input.file_name().unwrap_or_default().as_ref()));
-        for input in spellings.iter().flatten() {
-            matched.extend(self.from_the_start.matches(full(input)));
-        }
-        self.note_uses(matched)
+    /// As [`Self::matches`], for a directory.
+    pub fn matches_directory(&self, path: impl AsRef<Path>) -> bool {
+        self.test(path.as_ref(), true)
     }
 
-    /// Like [`Self::matches_in`], but the name of `input` alone matches nothing: a pattern for the
-    /// directories called `lib` inside it must not take all of an input that is itself called so.
-    pub(crate) fn matches_inside(&self, input: &Path, member: &str) -> bool {
-        if self
-            .anywhere
-            .is_match(input.file_name().unwrap_or_default())
-        {
-            self.matches(member)
-        } else {
-            self.matches_in(input, member)
+    fn test(&self, path: &Path, is_directory: bool) -> bool {
+        let mut is_match = false;
+        for glob in self.globs.matches(path.strip_prefix("/").unwrap_or(path)) {
+            let (pattern, only_directories) = self.origins[glob];
+            if is_directory || !only_directories {
+                self.uses[pattern].1.store(true, Ordering::Relaxed);
+                is_match = true;
+            }
         }
-    }
-
-    fn note_uses(&self, globs: Vec<usize>) -> bool {
-        for glob in &globs {
-            let (_, is_used) = &self.uses[glob / GLOBS_PER_PATTERN];
-            is_used.store(true, Ordering::Relaxed);
-        }
-        !globs.is_empty()
+        is_match
     }
 
     /// The patterns that have matched nothing so far.

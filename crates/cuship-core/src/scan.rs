@@ -210,6 +210,7 @@ pub(crate) fn scan<T: Task>(
         container,
         writing: destination.is_some(),
         options,
+        exclude: options.exclude.with_paths_through(path)?,
         task,
         texts: Mutex::default(),
         unread: Mutex::default(),
@@ -271,6 +272,7 @@ struct Scanner<'s, T> {
     container: Container,
     writing: bool,
     options: &'s ReadOptions,
+    exclude: Patterns,
     task: &'s T,
     texts: Mutex<Vec<(String, Vec<u8>)>>,
     unread: Mutex<Vec<Unread>>,
@@ -302,14 +304,7 @@ impl<T: Task> Scanner<'_, T> {
     }
 
     fn is_excluded(&self, name: &str) -> bool {
-        self.options.exclude.matches_in(
-            self.path.as_ref(),
-            if self.container == Container::File {
-                ""
-            } else {
-                name
-            },
-        )
+        self.exclude.matches(name)
     }
 
     fn read(

@@ -67,7 +67,6 @@ pub fn prune(
         .transpose()
         .map_err(|error| Error::at("TMPDIR", error))?;
     let pruner = |is_writing, only_surveys| Pruner {
-        path,
         queue: queue.as_ref(),
         policy,
         options,
@@ -106,7 +105,6 @@ pub fn prune(
 }
 
 struct Pruner<'p> {
-    path: &'p Path,
     /// If PTX is to be compiled.
     queue: Option<&'p Queue<'p>>,
     policy: &'p Policy,
@@ -257,7 +255,7 @@ impl Task for Pruner<'_> {
 
     fn removes(&self, name: &str, outcome: Option<&Outcome>) -> bool {
         outcome.is_some_and(|outcome| outcome.fate == Fate::Removed)
-            || (!self.is_lone() && self.policy.remove.matches_inside(self.path, name))
+            || (!self.is_lone() && self.policy.remove.matches(name))
     }
 
     fn rewrites(&self) -> bool {

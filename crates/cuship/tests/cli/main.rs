@@ -13,6 +13,7 @@ mod inputs;
 mod jit;
 mod output;
 mod packages;
+mod patterns;
 mod properties;
 mod prune;
 mod recompress;

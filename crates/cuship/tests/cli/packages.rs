@@ -97,7 +97,8 @@ fn exclusions_match_however_they_are_spelled_and_add_up() {
         ("$PWD/up/env/nvidia", 1),
         ("./up/env/nvidia/", 1),
         ("nvidia,ours", 0),
-        ("env", 0),
+        ("env", 2),
+        ("up/env", 0),
         ("p/env", 2),
     ] {
         assert_eq!(
