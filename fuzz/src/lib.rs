@@ -42,7 +42,7 @@ pub fn read(path: PathBuf) {
     size::savings(&inventory, "");
     compat::Report::new(&inventory, None, None);
     assert!(
-        diff::Report::new(&inventory, &inventory, &query)
+        diff::Report::new(&inventory, &inventory, &query, &Default::default())
             .regressions
             .is_empty()
     );

@@ -9,7 +9,7 @@ mod corpus;
 mod install;
 mod race;
 mod scale;
-mod semver;
+
 mod symbols;
 
 use std::path::{Path, PathBuf};
@@ -40,12 +40,7 @@ enum Task {
         #[arg(default_value = "")]
         filter: String,
     },
-    /// Hold the libraries' Rust API against the last release
-    Semver {
-        /// Check only the libraries whose name holds this text
-        #[arg(default_value = "")]
-        filter: String,
-    },
+
     /// Time generated inputs of the usual size and of ten times that
     Scale,
     /// Run each fuzz target; needs cargo-fuzz
@@ -96,7 +91,7 @@ fn main() -> Result<()> {
             bench::run(&sh, &filter)
         }
         Task::Corpus { filter } => corpus::run(&sh, &filter),
-        Task::Semver { filter } => semver::run(&sh, &filter),
+
         Task::Scale => scale::run(&sh),
         Task::Fuzz { seconds, targets } => fuzz(&sh, seconds, targets),
         Task::Symbols => symbols::derive(&sh),

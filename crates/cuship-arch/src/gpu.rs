@@ -7,7 +7,6 @@ use crate::{Driver, Sm};
 
 /// The GPUs that share one compute capability.
 #[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Gpu {
     /// The compute capability, which alone decides what code they run.
     pub sm: Sm,

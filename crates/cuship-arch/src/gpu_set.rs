@@ -11,7 +11,6 @@ const FIRST_PRODUCT_NUMBER: u32 = 300;
 
 /// A list such as `L4,H100`, `"RTX 4090"`, `sm_90`, `9.0`, `native` or `all`.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct GpuSet {
     /// The GPUs that were asked for one by one; `all` does not add to them.
     pub named: BTreeSet<Sm>,

@@ -35,7 +35,6 @@ pub use toolkit::{Driver, Toolkit, Version};
 /// A word that could not be understood or cannot be built.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{token}`: {problem}{}", .nearest.as_ref().map(|n| format!("; the nearest valid one is `{n}`")).unwrap_or_default())]
-#[non_exhaustive]
 pub struct Error {
     /// The part of the input that is at fault, as it was typed.
     pub token: String,

@@ -129,7 +129,6 @@ impl FromStr for Driver {
 
 /// A release of the CUDA toolkit.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Toolkit {
     /// The release's number, without its update: 12.8 stands for 12.8.1 too.
     pub version: Version,

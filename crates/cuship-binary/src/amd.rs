@@ -11,7 +11,6 @@ const COMPRESSED_BUNDLE_MAGIC: &[u8] = b"CCOB";
 const ARCHITECTURE: &str = "amdgcn";
 
 /// Bytes of device code for AMD GPUs.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct AmdCode {
     /// Empty if it is the whole object.

@@ -26,16 +26,13 @@ mod strip;
 mod stub;
 mod windows;
 
-#[doc(hidden)]
 pub use amd::AmdCode;
 pub use archive::inline_thin_archive;
 pub use model::{Binary, Cpu, FatbinId, Format, Object, Role, Section, is_relocatable_code};
 pub use read::may_hold_device_code;
 pub use rewrite::{Edits, Hold, Rewritten};
 pub use splice::Splice;
-#[doc(hidden)]
 pub use strip::{Stripped, is_strippable, strip};
-#[doc(hidden)]
 pub use stub::{Stub, stub};
 
 /// The magic number of the wrapper that nvcc puts in front of its pointer to a fatbin.
@@ -45,7 +42,6 @@ const WRAPPER_POINTER: u64 = 8;
 
 /// Why a file could not be read or rewritten.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The host's ELF structure is damaged or unsupported.
     #[error(transparent)]

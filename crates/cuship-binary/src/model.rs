@@ -12,7 +12,6 @@ use crate::{AmdCode, Error};
 /// The kind of a file, or of an archive's member.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Format {
     /// A relocatable ELF file, such as `scan.o`.
     Object,
@@ -66,7 +65,6 @@ impl fmt::Display for Format {
 /// The host processor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Cpu {
     /// Intel and AMD.
     X86_64,
@@ -78,7 +76,6 @@ pub enum Cpu {
 
 /// A file that may hold device code.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Binary<'a> {
     /// The whole file.
     pub data: &'a [u8],
@@ -90,7 +87,6 @@ pub struct Binary<'a> {
 
 /// A whole file, or one member of an archive.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Object<'a> {
     /// Its name in the archive, which need not be unique.
     pub member: Option<String>,
@@ -102,13 +98,11 @@ pub struct Object<'a> {
     pub cpu: Cpu,
     /// The sections that hold fatbins. Offsets count from the start of `data`.
     pub sections: Vec<Section<'a>>,
-    #[doc(hidden)]
     pub amd_code: Vec<AmdCode>,
 }
 
 /// A section that holds fatbins.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Section<'a> {
     /// Empty for a file that has no sections.
     pub name: String,
@@ -135,7 +129,6 @@ pub struct FatbinId {
 
 /// What may be assumed about a section, from its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Role {
     /// Made by nvcc: only fatbins, each reached through a wrapper that points at its start.
     Fatbins,

@@ -18,7 +18,6 @@ pub type Edits<'a> = BTreeMap<FatbinId, Splice<'a>>;
 /// Why a fatbin had to stay as it was.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Hold {
     /// It is not in one of the sections that hold only fatbins and resources.
     AmongData,
@@ -65,7 +64,6 @@ impl fmt::Display for Hold {
 
 /// A new file, not yet written.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Rewritten<'a> {
     /// Its contents, most of them borrowed from the old one.
     pub bytes: Splice<'a>,

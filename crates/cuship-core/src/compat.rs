@@ -14,7 +14,6 @@ use crate::symbol;
 
 /// Files against GPUs.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// The GPUs that were judged, oldest first.
     pub gpus: Vec<Sm>,
@@ -36,7 +35,6 @@ pub struct Report {
 
 /// One file against every GPU.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct FileReport {
     /// The shortest name that tells it from the other files.
     pub path: String,
@@ -48,7 +46,6 @@ pub struct FileReport {
 
 /// One file on one GPU.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Cell {
     /// What the GPU gets from the file.
     #[serde(flatten)]
@@ -62,7 +59,6 @@ pub struct Cell {
 /// What a file is to the program, on one GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Role {
     /// Nothing suggests that the program can do without it.
     Main,
@@ -76,7 +72,6 @@ pub enum Role {
 
 /// One cause and one fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Diagnosis {
     /// What is wrong, and with which file.
     pub cause: String,

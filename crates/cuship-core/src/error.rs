@@ -12,7 +12,6 @@ pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 /// Something that could not be done, and where.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Error {
     /// A path, followed by the member for a package.
     pub place: String,
@@ -27,7 +26,6 @@ pub struct Error {
 /// What went wrong, for programs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The system could not read or write a file.
     Io,

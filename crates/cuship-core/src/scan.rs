@@ -24,7 +24,6 @@ pub trait Progress: Send + Sync {
 
 /// What to read, and within which bounds.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct ReadOptions {
     /// The files to leave out.
     pub exclude: Patterns,
@@ -225,7 +224,7 @@ pub(crate) fn scan<T: Task>(
         skipped,
         images,
         ..
-    } = cuship_package::walk_with(path, destination, options.limits, &options.images, &scanner)?;
+    } = cuship_package::walk(path, destination, options.limits, &options.images, &scanner)?;
     let mut errors: Vec<Error> = errors.into_iter().map(Error::from).collect();
     let mut settled = Vec::with_capacity(members.len());
     for (member, visit) in members {

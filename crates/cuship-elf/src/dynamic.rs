@@ -8,7 +8,6 @@ use crate::{
 };
 
 /// The section that marks a stub.
-#[doc(hidden)]
 pub const STUB_SECTION: &str = ".cuship_stub";
 
 const DT_NULL: u64 = 0;
@@ -50,7 +49,6 @@ const VNA_NEXT: usize = 12;
 
 /// The names in a dynamic section.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Dynamic {
     /// The name by which files that link to this one ask for it.
     pub soname: Option<String>,
@@ -61,16 +59,13 @@ pub struct Dynamic {
     /// Directories between colons, searched after `LD_LIBRARY_PATH` for `needed` alone.
     pub runpath: Option<String>,
     /// Whether it was linked with `-z now`, so that no function is bound lazily.
-    #[doc(hidden)]
     pub binds_now: bool,
     /// Whether it was linked with `-z nodefaultlib`.
-    #[doc(hidden)]
     pub skips_default_directories: bool,
 }
 
 /// A symbol that a linked file imports or exports.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct VersionedSymbol<'a> {
     /// As stored, so still mangled.
     pub name: &'a [u8],
@@ -81,10 +76,8 @@ pub struct VersionedSymbol<'a> {
     /// The record in the dynamic symbol table.
     pub symbol: Symbol,
     /// Its position in that table.
-    #[doc(hidden)]
     pub index: usize,
     /// Whether only a reference that names its version finds it: `name@V`, not `name@@V`.
-    #[doc(hidden)]
     pub is_hidden: bool,
 }
 
@@ -96,7 +89,6 @@ impl VersionedSymbol<'_> {
 
     /// Whether it is a template's instance, an inline function, a vtable or the like, of which C++ puts
     /// a copy in every file that uses it.
-    #[doc(hidden)]
     pub fn is_shared_by_cpp(&self) -> bool {
         const STB_GNU_UNIQUE: u8 = 10;
         self.name.starts_with(b"_Z")
@@ -105,7 +97,6 @@ impl VersionedSymbol<'_> {
 }
 
 /// A version that a file defines or needs.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy)]
 pub struct SymbolVersion<'a> {
     pub name: &'a [u8],
@@ -116,7 +107,6 @@ pub struct SymbolVersion<'a> {
 }
 
 /// When the loader looks a symbol up, unless it is told to bind everything at once.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lookup {
     /// No relocation names it.
@@ -162,7 +152,6 @@ impl<'a> Elf<'a> {
     }
 
     /// If it is a stub from `cuship prune --usage`, the identity of the library that it replaced.
-    #[doc(hidden)]
     pub fn stub_of(&self) -> Option<String> {
         let section = self.section_named(STUB_SECTION)?;
         Some(String::from_utf8_lossy(self.contents(section)).into_owned())
@@ -201,7 +190,6 @@ impl<'a> Elf<'a> {
     }
 
     /// The versions that it defines and needs, in the order of their indices.
-    #[doc(hidden)]
     pub fn symbol_versions(&self) -> Vec<SymbolVersion<'a>> {
         let mut versions: Vec<_> = self.versions_by_index().into_iter().collect();
         versions.sort_by_key(|(index, _)| *index);
@@ -209,7 +197,6 @@ impl<'a> Elf<'a> {
     }
 
     /// For each index of the dynamic symbol table, when its relocations have it looked up.
-    #[doc(hidden)]
     pub fn symbol_lookups(&self) -> Vec<Lookup> {
         let jump_slot = match self.header.machine {
             EM_AARCH64 => R_AARCH64_JUMP_SLOT,

@@ -36,7 +36,6 @@ const SHT_CUDA_RESERVED_SHARED: u32 = 0x7000_0015;
 
 /// Why a file could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// It is 32-bit, big-endian or not ELF at all.
     #[error("only 64-bit little-endian ELF files are supported")]
@@ -67,7 +66,6 @@ pub fn is_elf(data: &[u8]) -> bool {
 
 /// An ELF file whose sections and segments are known to lie inside its data.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Elf<'a> {
     /// The whole file, from which every offset counts.
     pub data: &'a [u8],
@@ -293,7 +291,6 @@ pub struct Symbols<'a> {
 
 /// A symbol, and where it is.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct SymbolEntry {
     /// Its position in the table, by which relocations refer to it.
     pub index: usize,

@@ -14,7 +14,6 @@ const LZ4_GREATEST_RATIO: u64 = 255;
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Codec {
     /// Raw, which is nvcc's default for cubins.
     None,

@@ -7,7 +7,6 @@ use crate::{Entry, Error, cubin, ptx};
 
 /// What bytes of an image are for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Part {
     /// Machine instructions, or the text of PTX functions.
     Code,
@@ -71,7 +70,6 @@ pub enum Linkage {
 
 /// What a kernel asks of the GPU.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Resources {
     /// For each thread.
     pub registers: u32,
@@ -83,7 +81,6 @@ pub struct Resources {
 
 /// A kernel, or a device function that was not inlined.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Function<'a> {
     /// As stored, so still mangled.
     pub name: &'a [u8],
@@ -114,7 +111,6 @@ impl<'a> Function<'a> {
 
 /// The inside of a cubin or of PTX.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Contents<'a> {
     /// In the order of the symbol table or the text.
     pub functions: Vec<Function<'a>>,

@@ -2,7 +2,6 @@
 
 /// The classes of failure, which call for different remedies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The data is cut short or contradicts itself.
     Damaged,
@@ -15,7 +14,6 @@ pub enum ErrorKind {
 /// A fatbin or image that could not be read or written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("offset {offset:#x}: {problem}")]
-#[non_exhaustive]
 pub struct Error {
     /// Where the fatbin or entry starts, counted from the start of the data that was read.
     pub offset: usize,

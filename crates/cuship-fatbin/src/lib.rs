@@ -30,8 +30,6 @@ pub use codec::{Codec, Unpacker};
 pub use container::{Entry, Fatbin, MAGIC};
 pub use contents::{Contents, Function, Linkage, Part, Parts, Resources};
 pub use error::{Error, ErrorKind};
-#[doc(hidden)]
 pub use ptx::{digest as ptx_digest, may_be_ptx};
-#[doc(hidden)]
 pub use scan::search_with_cubins;
 pub use scan::{read_all, search};

@@ -15,7 +15,6 @@ pub(crate) struct Trial {
 
 /// An estimate from the combinations that the build linked.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct Comparison {
     /// How many kernels the pack can make.
     pub combinations: u64,

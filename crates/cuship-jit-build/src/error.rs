@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 /// The step that failed, which tells what must be mended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The manifest could not be read, or the work directory could not be used.
     Io,
@@ -22,7 +21,6 @@ pub enum ErrorKind {
 /// Something that could not be built, and where.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{place}: {cause}")]
-#[non_exhaustive]
 pub struct Error {
     /// A manifest, perhaps with `:LINE`, a source file or a directory.
     pub place: String,

@@ -29,7 +29,6 @@ pub use manifest::Manifest;
 pub use nvcc::Nvcc;
 
 /// The result of [`build`], with what a build system needs to know of it.
-#[non_exhaustive]
 pub struct Built {
     /// In memory only; [`Pack::as_bytes`] gives the file to write.
     pub pack: Pack,

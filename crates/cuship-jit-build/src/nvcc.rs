@@ -17,7 +17,6 @@ const SOURCES: &str = "/proc/self/fd/0/";
 
 /// A CUDA compiler that has answered `--version`.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Nvcc {
     /// Absolute, or a bare name to look for on the `PATH`.
     pub path: PathBuf,

@@ -17,6 +17,9 @@
 //!
 //! No CUDA library is linked. The driver, nvJitLink and NVRTC are loaded when they are first needed.
 
+// This is the one crate whose Rust API is promised.
+#![warn(missing_docs)]
+
 mod c_abi;
 mod cache;
 mod cuda;

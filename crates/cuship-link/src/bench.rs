@@ -14,7 +14,6 @@ use crate::{Error, ErrorKind, Link, Linker};
 
 /// How each linker did on one link.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Bench {
     /// What the others are compared with: the linker that the build uses, if that works.
     pub reference: Option<Linker>,
@@ -24,7 +23,6 @@ pub struct Bench {
 
 /// One linker's measurements. The comparisons are with [`Bench::reference`].
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Trial {
     /// The linker that the compiler was told to run.
     pub linker: Linker,

@@ -8,7 +8,6 @@ type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// The classes of failure, which call for different remedies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// A file could not be read or written.
     Io,
@@ -23,7 +22,6 @@ pub enum ErrorKind {
 /// Something that could not be done, and where.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{place}: {cause}")]
-#[non_exhaustive]
 pub struct Error {
     /// The path of the file or directory at fault.
     pub place: String,

@@ -29,7 +29,6 @@ SECTIONS {
 
 /// How much of [`LIMIT`] one link uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Headroom {
     /// The distance from the first byte of host code and data to the last.
     pub span: u64,

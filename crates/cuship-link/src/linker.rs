@@ -9,7 +9,6 @@ use cuship_elf::Elf;
 /// An ELF linker. It displays as its name after `-fuse-ld=`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Linker {
     /// GNU ld.
     Bfd,

@@ -20,7 +20,6 @@ pub const NAME: &str = "build-for-packaging";
 
 /// A presets file with the preset in it, not yet written.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Presets {
     /// The project's `CMakePresets.json`, with links resolved if it exists.
     pub path: PathBuf,

@@ -56,7 +56,6 @@ fn checksum(pack: &[u8]) -> [u8; 32] {
 /// The SHA-256 checksum of packs, which the JIT's cache files share.
 ///
 /// Each part's length goes in too, so that parts cannot run into each other.
-#[doc(hidden)]
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> [u8; 32] {
     let mut hash = Sha256::new();
     for part in parts {

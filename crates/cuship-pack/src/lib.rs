@@ -32,7 +32,6 @@ pub use write::Writer;
 
 /// The reasons for which a pack is refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The data does not start with a pack's header.
     NotAPack,

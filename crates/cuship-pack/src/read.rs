@@ -17,7 +17,6 @@ pub struct Pack<'data> {
 
 /// One compiled variant of a slot's source.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Fragment {
     /// The name of the slot that it can fill.
     pub slot: String,
@@ -114,7 +113,6 @@ impl Fragment {
 }
 
 /// As [`Fragment::label`], for `cuship-jit`'s own type of fragment.
-#[doc(hidden)]
 pub fn label(slot: &str, parameters: &BTreeMap<String, String>) -> String {
     if parameters.is_empty() {
         return slot.to_owned();

@@ -7,7 +7,6 @@ use crate::kind::Kind;
 /// What a path is, judged by its contents.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Container {
     /// A single file, which is its own only member.
     File,

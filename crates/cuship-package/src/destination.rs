@@ -31,7 +31,6 @@ use crate::{Error, image};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Destination {
     /// Nothing is written.
     Nowhere,
@@ -44,7 +43,6 @@ pub enum Destination {
 
 /// The two paths to give to [`walk`](crate::walk) for one input.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Route {
     /// What to read.
     pub input: PathBuf,
@@ -71,7 +69,6 @@ impl std::ops::Deref for Routes {
 
 impl Routes {
     /// For outputs that are named later: each route leads to the directory itself, which is made.
-    #[doc(hidden)]
     pub fn into_directory(inputs: &[PathBuf], directory: &Path) -> Result<Self, Error> {
         let missing = directory.ancestors().take_while(|path| !path.exists());
         let new_directories = missing.map(Path::to_owned).collect();

@@ -9,7 +9,6 @@ use std::path::Path;
 /// A path that could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {cause}")]
-#[non_exhaustive]
 pub struct Error {
     /// The path, as the caller spelled it.
     pub place: String,
@@ -20,7 +19,6 @@ pub struct Error {
 
 /// Why a path could not be read or written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The system refused or failed: a missing file, no permission, a full disk.
     Io,

@@ -16,7 +16,6 @@ const HEAD_SIZE: u64 = 4096;
 
 /// A kind of file that cuship generates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Generated {
     /// The findings that `check` is to pass over.
     Baseline,

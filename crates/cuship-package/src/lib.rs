@@ -31,7 +31,7 @@
 //!
 //! let tree = tempfile::tempdir()?;
 //! std::fs::write(tree.path().join("a.txt"), "hello")?;
-//! walk(tree.path(), Some(tree.path()), Limits::default(), &Shout)?;
+//! walk(tree.path(), Some(tree.path()), Limits::default(), &Default::default(), &Shout)?;
 //! assert_eq!(std::fs::read(tree.path().join("a.txt"))?, b"HELLO");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -91,23 +91,17 @@ mod staged;
 pub use container::Container;
 pub use destination::{Destination, Route, Routes};
 pub use error::{Error, ErrorKind};
-#[doc(hidden)]
 pub use generated::Generated;
 pub use image::ImageOptions;
-#[doc(hidden)]
 pub use image::{FileSystem, Image, Layer};
-#[doc(hidden)]
 pub use kind::placeholder_cause;
 pub use limits::Limits;
 pub use mapped::{Mapped, read_text};
-#[doc(hidden)]
 pub use mapped::{Shared, path_mapped_at};
 pub use nested::Skipped;
 pub use note::NOTE_NAME;
-#[doc(hidden)]
 pub use partial::{ScratchDirectory, abandon_output};
 pub use staged::Staged;
-#[doc(hidden)]
 pub use variant::Variant;
 pub use visitor::{Change, Member, Stamp, Visitor};
-pub use walk::{Walked, walk, walk_with};
+pub use walk::{Walked, walk};

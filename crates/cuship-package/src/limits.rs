@@ -7,7 +7,6 @@ use crate::error::limit_exceeded;
 
 /// Bounds on what a package may ask of the machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Limits {
     /// The total size of a package's members, with those of the packages inside it.
     pub unpacked_size: u64,

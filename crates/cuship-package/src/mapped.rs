@@ -130,7 +130,6 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// A part of a mapped file, which it keeps alive.
-#[doc(hidden)]
 #[derive(Debug, Clone)]
 pub struct Shared {
     mapped: Arc<Mapped>,

@@ -15,7 +15,6 @@ const DIGEST_LENGTH: usize = 64;
 
 /// A member that looks worth reading, and was not read.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Skipped {
     /// Its path inside the input, through any packages.
     pub name: String,

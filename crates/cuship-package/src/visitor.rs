@@ -13,7 +13,6 @@ pub(crate) fn head_of(data: &[u8]) -> &[u8] {
 
 /// A regular file in a package or tree.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Member {
     /// The path inside the package or tree; for a single file, its name. It leads through any
     /// packages on the way, as in `dist/a.whl/a/libx.so`.
@@ -62,7 +61,6 @@ pub enum Change {
 
 /// What a rewrite adds to the configuration of a container image.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Stamp {
     /// A line for its history.
     pub command: String,

@@ -18,7 +18,6 @@ use crate::{Image, ImageOptions, image, partial, paths, tree};
 
 /// The result of a walk.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Walked<R> {
     /// What the input was.
     pub container: Container,
@@ -36,7 +35,6 @@ pub struct Walked<R> {
     /// The packages and links inside the input that were not read, by name.
     pub skipped: Vec<Skipped>,
     /// For a container image, each platform that was read. Their members come in this order.
-    #[doc(hidden)]
     pub images: Vec<Image>,
 }
 
@@ -47,16 +45,6 @@ pub struct Walked<R> {
 /// [`ErrorKind::UnsafeOutput`](crate::ErrorKind::UnsafeOutput): a link, another name for the input,
 /// a place inside the input, or a name that stands for another kind of package.
 pub fn walk<V: Visitor>(
-    path: &Path,
-    destination: Option<&Path>,
-    limits: Limits,
-    visitor: &V,
-) -> Result<Walked<V::Report>, Error> {
-    walk_with(path, destination, limits, &ImageOptions::default(), visitor)
-}
-
-/// As [`walk`], with a say in how a container image is chosen and reached.
-pub fn walk_with<V: Visitor>(
     path: &Path,
     destination: Option<&Path>,
     limits: Limits,

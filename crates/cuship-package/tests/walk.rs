@@ -59,7 +59,14 @@ fn a_package_is_neither_written_nor_copied_without_leave() {
             forbids_writing: true,
             ..Shout::default()
         };
-        let walked = walk(&input, Some(&output), Limits::default(), &visitor).unwrap();
+        let walked = walk(
+            &input,
+            Some(&output),
+            Limits::default(),
+            &Default::default(),
+            &visitor,
+        )
+        .unwrap();
         assert_eq!(visitor.times_asked.into_inner(), 1);
         assert_eq!(walked.new_size, None);
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
@@ -75,7 +82,14 @@ fn small_and_large_replacements_reach_their_own_members() {
         &expected,
         &[b"ONE", &vec![b'X'; 9 << 20], b"SAME", b"THREE"],
     );
-    walk(&path, Some(&path), Limits::default(), &Shout::default()).unwrap();
+    walk(
+        &path,
+        Some(&path),
+        Limits::default(),
+        &Default::default(),
+        &Shout::default(),
+    )
+    .unwrap();
     assert!(fs::read(path).unwrap() == fs::read(expected).unwrap());
 }
 
@@ -97,7 +111,14 @@ fn errors_have_a_kind_and_a_source() {
         ("two.tar", None, ErrorKind::LimitExceeded),
         ("two.tar", Some(path("bad.whl")), ErrorKind::UnsafeOutput),
     ] {
-        let error = walk(&path(input), output.as_deref(), limits, &Shout::default()).unwrap_err();
+        let error = walk(
+            &path(input),
+            output.as_deref(),
+            limits,
+            &Default::default(),
+            &Shout::default(),
+        )
+        .unwrap_err();
         assert_eq!(error.kind(), kind, "{error}");
         assert!(
             std::error::Error::source(&error)
@@ -113,7 +134,14 @@ fn a_link_that_becomes_a_file_is_warned_of() {
     let (target, link) = (cache.path().join("a"), environment.path().join("a"));
     fs::write(&target, "quiet").unwrap();
     std::os::unix::fs::symlink(&target, &link).unwrap();
-    let walked = walk(&link, Some(&link), Limits::default(), &Shout::default()).unwrap();
+    let walked = walk(
+        &link,
+        Some(&link),
+        Limits::default(),
+        &Default::default(),
+        &Shout::default(),
+    )
+    .unwrap();
     assert!(walked.warnings[0].contains("link became a file"));
     assert_eq!(fs::read(link).unwrap(), b"QUIET");
     assert_eq!(fs::read(target).unwrap(), b"quiet");

@@ -14,7 +14,6 @@ pub use write::Written;
 
 /// A build system's way of naming architectures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Dialect {
     /// `CMAKE_CUDA_ARCHITECTURES`, with RAPIDS's keywords.
     Cmake,

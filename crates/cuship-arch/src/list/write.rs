@@ -7,7 +7,6 @@ use crate::{Kind, Target};
 
 /// A list in one dialect.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Written {
     /// Ready to pass to the build system, but not quoted for a shell.
     pub text: String,

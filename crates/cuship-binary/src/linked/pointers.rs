@@ -29,7 +29,6 @@ impl Object<'_> {
     }
 
     /// The offsets of the fatbins of a linked file that a device link made from its `-rdc` code.
-    #[doc(hidden)]
     pub fn device_links(&self) -> Vec<usize> {
         /// A wrapper of this version also lists the inputs of the link.
         const LINKED_VERSION: u64 = 2;

@@ -24,7 +24,6 @@ const BY_HARM: [&str; 11] = [
 
 /// The findings of one rule that have one fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Cause {
     /// That of each finding.
     pub severity: Severity,

@@ -40,7 +40,6 @@ pub use rules::RULES;
 use subject::Subject;
 
 /// One kind of fault.
-#[non_exhaustive]
 pub struct Rule {
     /// In lower case with dashes, as flags and settings spell it.
     pub name: &'static str,
@@ -70,7 +69,6 @@ impl Rule {
 
 /// What a project promises, and what it puts up with.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Config {
     /// The rules to run. The default runs none; [`RULES`] has them all.
     pub rules: Vec<&'static Rule>,
@@ -126,7 +124,6 @@ impl Config {
 
 /// Silences the findings that meet all of its conditions. An empty condition is always met.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Allowance {
     /// The finding must come from one of these.
     pub rules: Vec<&'static Rule>,
@@ -198,7 +195,6 @@ impl fmt::Display for Severity {
 
 /// A file, or a translation unit in one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[non_exhaustive]
 pub struct Place {
     /// The path that was named.
     pub input: String,
@@ -260,7 +256,6 @@ impl fmt::Display for Place {
 
 /// One fault that a rule found, with its remedy.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[non_exhaustive]
 pub struct Finding {
     /// A rule may give either, depending on the evidence.
     pub severity: Severity,
@@ -305,7 +300,6 @@ impl Finding {
 
 /// A rule that had no evidence to judge by.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Unjudged {
     /// Its [`Rule::name`].
     pub rule: &'static str,
@@ -317,7 +311,6 @@ pub struct Unjudged {
 
 /// The result of [`check`]. It is complete only if `errors` is empty.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// Errors first.
     pub findings: Vec<Finding>,

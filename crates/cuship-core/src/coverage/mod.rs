@@ -15,7 +15,6 @@ pub(crate) use weigh::Coverage;
 /// Whether a file, or a whole input, works on a GPU. From best to worst.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Answer {
     /// What it lacks, if anything, seems to be meant for other GPUs.
     #[default]
@@ -96,7 +95,6 @@ impl fmt::Display for Verdict {
 /// Why an older driver will not do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "cause", content = "value")]
-#[non_exhaustive]
 pub enum Cause {
     /// The driver must compile this version of PTX.
     Ptx(Version),
@@ -121,7 +119,6 @@ impl fmt::Display for Cause {
 
 /// The oldest driver that something needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[non_exhaustive]
 pub struct Need {
     /// The first branch that will do.
     pub driver: Driver,
@@ -138,7 +135,6 @@ impl fmt::Display for Need {
 
 /// What one GPU gets from one file. The counts are of fatbins.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Support {
     /// Its compute capability.
     pub gpu: Sm,

@@ -17,7 +17,6 @@ use crate::size::{self, By, Query, Row};
 
 /// How a new build differs from an old one, in the GPUs that it serves and in its bytes.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// Where users are served worse than before, sorted by gate.
     pub regressions: Vec<Regression>,
@@ -29,7 +28,6 @@ pub struct Report {
 
 /// One group of bytes in both builds, old and then new.
 #[derive(Debug, Clone, Default, Serialize)]
-#[non_exhaustive]
 pub struct Growth {
     /// The group's label, as in [`Row::name`].
     pub name: String,
@@ -54,7 +52,6 @@ pub struct Growth {
 /// A way in which a new build serves its users worse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Gate {
     /// A GPU has code in fewer fatbins than before, or in none.
     LostGpu,
@@ -74,7 +71,6 @@ pub enum Gate {
 
 /// How much a build may grow.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub enum Allowance {
     /// This many bytes.
     Bytes(u64),
@@ -84,7 +80,6 @@ pub enum Allowance {
 
 /// What a new build is held to. By default, that is every GPU that the old one served.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Promises {
     /// The only GPUs that matter.
     pub gpus: Option<GpuSet>,
@@ -154,7 +149,6 @@ impl fmt::Display for Gate {
 
 /// One way in which one file got worse, for all the GPUs that it affects alike.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Regression {
     /// The class of change, by which a caller decides whether to fail.
     pub gate: Gate,
@@ -171,12 +165,7 @@ pub struct Regression {
 impl Report {
     /// Compares two builds, grouping bytes as `query` says. Files whose names differ only in
     /// versions and hashes count as one.
-    pub fn new(old: &Inventory, new: &Inventory, query: &Query) -> Self {
-        Self::held_to(old, new, query, &Promises::default())
-    }
-
-    /// As [`Self::new`], for a project that has made promises.
-    pub fn held_to(old: &Inventory, new: &Inventory, query: &Query, promises: &Promises) -> Self {
+    pub fn new(old: &Inventory, new: &Inventory, query: &Query, promises: &Promises) -> Self {
         let names = Matcher::new(old, new);
         let [before, after] = [old, new]
             .map(|inventory| size::tally(inventory, query, |input, file| names.key(input, file)));

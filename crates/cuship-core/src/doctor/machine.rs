@@ -6,7 +6,6 @@ use cuship_arch::{Driver, Sm};
 
 /// Where the environment is to run.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Machine {
     /// The compute capability of each installed GPU.
     pub gpus: Vec<Sm>,

@@ -23,7 +23,6 @@ pub use machine::Machine;
 
 /// What would go wrong with an environment on a machine.
 #[derive(Debug, Clone, Default, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// The worst for any of the GPUs.
     pub answer: Answer,

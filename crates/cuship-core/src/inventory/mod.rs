@@ -22,7 +22,6 @@ const LARGEST_SIZE: u64 = 1 << 40;
 
 /// Everything under some paths.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Inventory {
     /// In the order that they were named.
     pub inputs: Vec<Input>,
@@ -30,7 +29,6 @@ pub struct Inventory {
 
 /// One path that was named.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Input {
     /// As it was given.
     pub path: String,
@@ -56,7 +54,6 @@ pub struct Input {
 
 /// The copies of one major version of one CUDA library.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Copies {
     /// Such as `libcublas.so.12`.
     pub library: String,
@@ -66,7 +63,6 @@ pub struct Copies {
 
 /// One of several copies of a library.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct LibraryCopy {
     /// Its path inside the input.
     pub name: String,
@@ -80,7 +76,6 @@ pub struct LibraryCopy {
 
 /// A member of a package or tree, or a file on its own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct File {
     /// Its path inside the input.
     pub name: String,
@@ -134,7 +129,6 @@ fn is_zero(bytes: &u64) -> bool {
 
 /// A member of an archive, or the whole of any other binary.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Object {
     /// Its name in the archive, which need not be unique.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -147,7 +141,6 @@ pub struct Object {
 
 /// A section with fatbins, or all the host's sections of one family, such as `.text.*`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Section {
     /// Empty for a file that has no sections.
     pub name: String,
@@ -163,7 +156,6 @@ pub struct Section {
 
 /// The images that one source file, or one device link, was compiled to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Fatbin {
     /// Where it starts in its object.
     pub offset: u64,
@@ -188,7 +180,6 @@ pub struct Fatbin {
 
 /// Device code in one form for one target.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Image {
     /// Its target and kind.
     #[serde(flatten)]
@@ -212,7 +203,6 @@ pub struct Image {
 
 /// What an unpacked image holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Contents {
     /// Its kernels, and the device functions that were not inlined.
     pub functions: Vec<Function>,
@@ -226,7 +216,6 @@ pub struct Contents {
 
 /// A kernel or a device function in one image.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Function {
     /// An index into [`File::names`].
     pub name: u32,

@@ -19,7 +19,6 @@ use crate::{Error, Fault, ReadOptions};
 
 /// Which images to unpack.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Depth {
     /// None, but for very small ones, to tell whether they hold any function.
     Headers,

@@ -22,7 +22,6 @@ pub(crate) use targets::{Wanted, is_harmless, ptx_at_stake, wanted};
 
 /// What to compile for, and with what.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Precompile {
     /// Each gets a cubin wherever it would load PTX.
     pub gpus: BTreeSet<Sm>,
@@ -34,7 +33,6 @@ pub struct Precompile {
 
 /// The modules of one file that one ptxas compiled for one target, or would in a dry run.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Compiled {
     /// Such as `sm_90`.
     pub target: String,
@@ -48,7 +46,6 @@ pub struct Compiled {
 
 /// A module that a GPU still reaches only through PTX.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct LeftAsPtx {
     /// Its source file, or else its place.
     pub module: String,
@@ -65,7 +62,6 @@ pub struct LeftAsPtx {
 /// Why PTX was not compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Obstacle {
     /// No ptxas at hand knows both the PTX and the GPU, within the oldest driver.
     NoCompiler,

@@ -15,7 +15,6 @@ use crate::{Error, Fault, ReadOptions};
 
 /// How kept images are to be stored. By default, they stay as they are.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct Compression {
     /// The codec for every image that can be repacked.
     pub codec: Option<Codec>,

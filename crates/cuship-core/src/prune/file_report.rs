@@ -14,7 +14,6 @@ use crate::precompile::{Compiled, LeftAsPtx};
 
 /// The result for one binary with device code.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct FileReport {
     /// Its path inside the input.
     pub name: String,
@@ -52,7 +51,6 @@ pub struct FileReport {
 
 /// Images with one target and one fate.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Decision {
     /// Their target and kind.
     #[serde(flatten)]
@@ -71,7 +69,6 @@ pub struct Decision {
 
 /// Fatbins that could not be changed safely.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Stayed {
     /// Where they are.
     pub section: String,
@@ -85,7 +82,6 @@ pub struct Stayed {
 
 /// A GPU that fewer fatbins serve after a prune.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Loss {
     /// Its compute capability.
     pub gpu: Sm,

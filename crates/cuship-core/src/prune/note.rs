@@ -15,7 +15,6 @@ use crate::inventory::File;
 
 /// What a package or tree was pruned for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Note {
     /// The directory that it speaks for, inside the input.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -17,7 +17,6 @@ use crate::precompile::Precompile;
 
 /// What to keep. With neither GPUs nor targets, everything is kept.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Policy {
     /// Keep what each of these would load.
     pub gpus: GpuSet,
@@ -47,7 +46,6 @@ pub struct Policy {
 
 /// When a prune is refused for leaving requested GPUs with no kernel. An input without kernels never is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Caution {
     /// If that is all of them.
     #[default]
@@ -91,7 +89,6 @@ pub(crate) struct Ruling {
 /// Why an image stays or goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Reason {
     /// A kept GPU may load it.
     Loaded,

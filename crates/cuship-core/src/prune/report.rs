@@ -15,7 +15,6 @@ use crate::scan::{Scanned, place};
 
 /// The result for one path.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// As it was given.
     pub path: String,
@@ -58,7 +57,6 @@ pub struct Report {
 
 /// A file that became smaller, or went.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Shrunk {
     /// Its path inside the input.
     pub name: String,
@@ -70,7 +68,6 @@ pub struct Shrunk {
 
 /// Bytes that are still in the output.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
-#[non_exhaustive]
 pub struct Leftovers {
     /// Host symbols and debug information.
     pub symbols: u64,

@@ -14,7 +14,6 @@ use crate::symbol;
 
 /// A kernel whose code is in several translation units of one file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Duplicate {
     /// Mangled.
     pub kernel: String,

@@ -28,7 +28,6 @@ pub(crate) use tally::tally;
 /// A way to group bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum By {
     /// A member of a package or tree.
     File,
@@ -110,7 +109,6 @@ impl FromStr for By {
 
 /// Which bytes to count, and how to group them.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Query {
     /// Outermost first.
     pub by: Vec<By>,
@@ -149,7 +147,6 @@ impl Query {
 
 /// A group of bytes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Row {
     /// A name in square brackets describes bytes that the grouping does not apply to.
     pub name: String,

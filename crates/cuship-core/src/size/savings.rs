@@ -24,7 +24,6 @@ const FOR_COMPILERS: [(&str, &[&str]); 3] = [
 
 /// Savings overlap, so they do not add up.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Saving {
     /// The change, in a few words.
     pub what: String,
@@ -42,7 +41,6 @@ pub struct Saving {
 
 /// One package's share of a saving.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct PackageSaving {
     /// As pip, conda or dpkg knows it.
     pub package: String,

@@ -21,7 +21,6 @@ impl<'a> Fatbin<'a> {
     }
 
     /// Presents PTX text as a fatbin without headers. `None` if `data` is something else.
-    #[doc(hidden)]
     pub fn around_ptx(data: &'a [u8]) -> Result<Option<Self>, Error> {
         let Some((version, target)) = ptx::version_and_target(data) else {
             if ptx::names_its_compiler(data) {

@@ -17,7 +17,6 @@ const ELF_ABI_VERSION: usize = 8;
 
 impl Entry<'_> {
     /// The options for ptxas that nvcc recorded with PTX.
-    #[doc(hidden)]
     pub fn options(&self) -> String {
         let header = self.own_header();
         let text = || {
@@ -29,7 +28,6 @@ impl Entry<'_> {
     }
 
     /// The entry for a `cubin` that was compiled from this PTX, and the version of its format.
-    #[doc(hidden)]
     pub fn compiled(
         &self,
         cubin: &[u8],

@@ -60,7 +60,6 @@ const FAMILY: u64 = 1 << 21;
 
 /// The images of one source file, or of one device link.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Fatbin<'a> {
     /// Where it starts in the data that it was read from.
     pub offset: usize,
@@ -72,7 +71,6 @@ pub struct Fatbin<'a> {
 
 /// One image with its header.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Entry<'a> {
     /// Where it starts in the data that it was read from.
     pub offset: usize,

@@ -22,7 +22,6 @@ use unit::Compilation;
 
 /// One source file that nvcc compiled.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Unit {
     /// With links resolved.
     pub object: PathBuf,
@@ -51,7 +50,6 @@ pub struct Unit {
 
 /// The CUDA units of a build.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Build {
     /// Those that are built, the slowest first.
     pub units: Vec<Unit>,

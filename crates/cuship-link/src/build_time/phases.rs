@@ -10,7 +10,6 @@ pub type Seconds = BTreeMap<String, f64>;
 
 /// Where the CPU time of one compilation went.
 #[derive(Debug, Clone, Default, Serialize)]
-#[non_exhaustive]
 pub struct Timing {
     /// Of all phases.
     pub seconds: f64,

@@ -42,7 +42,6 @@ use source::Source;
 
 /// How a container image is chosen and reached.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct ImageOptions {
     /// Which of the images in a layout or tarball to take: a tag, a whole name or a digest.
     pub tag: Option<String>,
@@ -65,7 +64,6 @@ impl ImageOptions {
 
 /// One platform of an image.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Image {
     /// Such as `linux/amd64`.
     pub platform: String,
@@ -85,7 +83,6 @@ pub struct Image {
 
 /// One layer of an image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Layer {
     /// Of its download.
     pub digest: String,

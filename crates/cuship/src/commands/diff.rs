@@ -121,7 +121,7 @@ impl Args {
         unread.extend(unread_in_new);
         let is_complete =
             judge_reading(&unread, in_old + in_new, self.strict)? && old_complete && new_complete;
-        let mut report = Report::held_to(&old, &new, &query, &promises);
+        let mut report = Report::new(&old, &new, &query, &promises);
         report.regressions.retain(|found| {
             !Gate::FOR_KERNELS.contains(&found.gate) || self.fail_on.contains(&found.gate)
         });
@@ -129,7 +129,7 @@ impl Args {
         if overview {
             let growth_by = |by: By, top: usize| {
                 let query = self.grouping.query(&[by], top, self.format)?;
-                anyhow::Ok(Report::new(&old, &new, &query).growth)
+                anyhow::Ok(Report::new(&old, &new, &query, &Promises::default()).growth)
             };
             // A single file's row would only repeat the total.
             let files = growth_by(By::File, 5)?;

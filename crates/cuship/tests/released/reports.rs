@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::common::Scratch;
-use crate::recording::expected;
+use crate::expected;
 
 /// Inputs that fill the fields which a sound library leaves empty.
 const INPUTS: &str = r#"
@@ -47,10 +47,10 @@ fn describe(value: &Value, path: &str, fields: &mut BTreeSet<String>) {
     fields.insert(format!("{path} {kind}"));
 }
 
-/// The fields of the reports of `commands` together. `program` chooses which cuship runs.
-fn fields(program: &str, inputs: &str, commands: &[&str]) -> BTreeSet<String> {
+/// The fields of the reports of `commands` together.
+fn fields(inputs: &str, commands: &[&str]) -> BTreeSet<String> {
     let scratch = Scratch::new();
-    scratch.ok(&format!("{program} {inputs}"));
+    scratch.ok(inputs);
     let mut fields = BTreeSet::new();
     for command in commands {
         let format = if command.contains("--format") {
@@ -58,7 +58,7 @@ fn fields(program: &str, inputs: &str, commands: &[&str]) -> BTreeSet<String> {
         } else {
             "--format json"
         };
-        let run = scratch.run(&format!("{program} cuship {command} {format}"));
+        let run = scratch.run(&format!("cuship {command} {format}"));
         let report = serde_json::from_str(&run.out)
             .unwrap_or_else(|error| panic!("{command}: {error}\n{}", run.err));
         describe(&report, "$", &mut fields);
@@ -68,10 +68,8 @@ fn fields(program: &str, inputs: &str, commands: &[&str]) -> BTreeSet<String> {
 
 #[track_caller]
 fn assert_fields_remain(name: &str, inputs: &str, commands: &[&str]) {
-    let released = expected(&format!("{name}.txt"), |released| {
-        Vec::from_iter(fields(released, inputs, commands))
-    });
-    let today = fields("", inputs, commands);
+    let released = expected(&format!("{name}.txt"));
+    let today = fields(inputs, commands);
     let remains = |field: &String| match field.strip_suffix("present") {
         // It was null, which says nothing of its type.
         Some(path) => today.iter().any(|found| found.starts_with(path)),
