@@ -246,20 +246,16 @@ pub(crate) fn report_unread(unread: &[Unread], strict: bool) -> bool {
         first_few(named, SHOWN)
     );
     if strict {
-        render::error(text);
+        render::error(format!("{text}; --exclude passes over a file on purpose"));
     } else {
         render::warning(text);
     }
     !strict
 }
 
-/// As [`report_unread`], for a gate: one that examined no binary has nothing to vouch for.
-pub(crate) fn judge_reading(
-    unread: &[Unread],
-    binaries_examined: usize,
-    strict: bool,
-) -> Result<bool> {
-    let is_complete = report_unread(unread, strict);
+/// As [`report_unread`], for a gate or a verdict. It vouches only for input that it read whole.
+pub(crate) fn judge_reading(unread: &[Unread], binaries_examined: usize) -> Result<bool> {
+    let is_complete = report_unread(unread, true);
     ensure!(
         binaries_examined > 0,
         "no binary was found, so nothing was examined"

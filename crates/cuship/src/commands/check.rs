@@ -58,7 +58,7 @@ pub(crate) struct Args {
     explain: Option<String>,
     #[command(flatten)]
     exclude: Exclude,
-    /// Exit with 2 if a file that looks like a binary or a package was not read
+    /// Changes nothing: a file that was not read always means exit 2
     #[arg(long)]
     strict: bool,
     /// How to print the report
@@ -141,8 +141,8 @@ impl Args {
                 render::warning(format!("--linked-together {pattern} matches no object"));
             }
         }
-        let is_complete = judge_reading(&report.unread, report.binaries, self.strict)?
-            && report.errors.is_empty();
+        let is_complete =
+            judge_reading(&report.unread, report.binaries)? && report.errors.is_empty();
         if let Some(path) = &self.write_baseline
             && is_complete
         {

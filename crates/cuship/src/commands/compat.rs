@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// The driver to judge, such as 535, or native [default: this machine's with --gpu native]
     #[arg(long, value_name = "N")]
     driver: Option<String>,
-    /// Also fail for partial support, for JIT, and for files that could not be read
+    /// Also fail for partial support and for JIT
     #[arg(long)]
     strict: bool,
     /// List every file, even if they do not fit a screen
@@ -57,7 +57,7 @@ impl Args {
         let (inventory, has_no_errors) =
             context.inventory(&self.inputs.paths, &self.inputs.exclude, &depth)?;
         let (unread, binaries) = context::reading_of(&inventory);
-        let is_complete = context::judge_reading(&unread, binaries, self.strict)? && has_no_errors;
+        let is_complete = context::judge_reading(&unread, binaries)? && has_no_errors;
 
         let report = Report::new(&inventory, gpus.as_ref(), driver);
         let view = View {

@@ -45,7 +45,7 @@ pub(crate) struct Args {
     grouping: Grouping,
     #[command(flatten)]
     exclude: Exclude,
-    /// Exit with 2 if a file that looks like a binary or a package was not read
+    /// Changes nothing: a file that was not read always means exit 2
     #[arg(long)]
     strict: bool,
     /// How to print the report
@@ -119,8 +119,7 @@ impl Args {
         let ((old, old_complete), (new, new_complete)) = (read(&self.old)?, read(&self.new)?);
         let ((mut unread, in_old), (unread_in_new, in_new)) = (reading_of(&old), reading_of(&new));
         unread.extend(unread_in_new);
-        let is_complete =
-            judge_reading(&unread, in_old + in_new, self.strict)? && old_complete && new_complete;
+        let is_complete = judge_reading(&unread, in_old + in_new)? && old_complete && new_complete;
         let mut report = Report::new(&old, &new, &query, &promises);
         report.regressions.retain(|found| {
             !Gate::FOR_KERNELS.contains(&found.gate) || self.fail_on.contains(&found.gate)

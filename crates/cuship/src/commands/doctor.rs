@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// Judge for this driver, not this machine's
     #[arg(long, value_name = "N")]
     driver: Option<String>,
-    /// Also fail for a slow first start, and for files that could not be read
+    /// Also fail for a slow first start
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -67,8 +67,8 @@ impl Args {
             doctor::examine(&paths, &here, options)
         })??;
         report.errors.iter().for_each(render::error);
-        let is_complete = context::judge_reading(&report.unread, report.binaries, self.strict)?
-            && report.errors.is_empty();
+        let is_complete =
+            context::judge_reading(&report.unread, report.binaries)? && report.errors.is_empty();
         report.notes.extend(why_no_gpu);
 
         let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();

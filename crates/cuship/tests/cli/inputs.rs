@@ -158,18 +158,26 @@ fn what_cannot_be_read_is_named() {
             &[name, cause],
         );
     }
-    for command in [
-        "size bad",
-        "diff a.whl bad",
-        "check bad --select size-budget",
-        "prune bad --gpu T4 -n",
-        "recompress bad -n --compress lz4",
+    for (status, command) in [
+        (0, "size bad"),
+        (0, "prune bad --gpu T4 -n"),
+        (0, "recompress bad -n --compress lz4"),
+        (2, "diff a.whl bad"),
+        (2, "check bad --select size-budget"),
+        (2, "compat bad"),
+        (2, "doctor bad --gpu H100"),
     ] {
-        let run = scratch.exits(0, &format!("cuship {command} --format json"));
+        let run = scratch.exits(status, &format!("cuship {command} --format json"));
         assert_has(&run.err, &["files not read", "bad/cut"]);
-        assert_has(&run.out, &["\"unread\"", "bad/x.tar.lz4", "bad/short"]);
+        assert_has(&run.out, &["\"unread\"", "bad/lfs.so", "bad/cut"]);
+        // doctor opens no package.
+        assert_eq!(
+            run.out.contains("bad/x.tar.lz4") && run.out.contains("bad/short"),
+            !command.starts_with("doctor")
+        );
         scratch.refused(&format!("cuship {command} --strict"));
     }
+    scratch.ok("cuship compat bad --exclude 'lfs.*,page.a,x.*,empty.*,short,cut,*.gz'");
     let report = scratch.json("cuship size bad");
     assert_eq!(list(&report["unread"]).len(), cases.len());
 }
