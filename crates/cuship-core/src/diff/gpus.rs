@@ -75,11 +75,30 @@ pub(super) fn regressions(
 ) -> Vec<Regression> {
     let (before, after) = (Build::of(old, names), Build::of(new, names));
     let mut found = Vec::new();
-    for (name, old) in &before.files {
-        // Code may move between files, so a file that has none left has not lost a GPU.
-        if let Some(new) = after.files.get(name).filter(|new| !new[0].is_empty()) {
-            found.extend(compare(name, &[old], &[new], promises));
-        }
+    let files = new
+        .inputs
+        .iter()
+        .flat_map(|input| input.files.iter().map(move |file| (input, file)));
+    let still_there: BTreeSet<String> = files
+        .filter(|(_, file)| file.hidden_by.is_none())
+        .map(|(input, file)| names.key(input, file))
+        .collect();
+    let no_code = vec![Coverage::new(Cpu::Other, None)];
+    // One of several alternatives is judged with the others, below.
+    let with_code: BTreeSet<String> = new
+        .device_files()
+        .map(|(input, file)| names.key(input, file))
+        .collect();
+    let is_paired = |name: &String| {
+        after.files.contains_key(name) || (still_there.contains(name) && !with_code.contains(name))
+    };
+    for (name, old) in before.files.iter().filter(|(name, _)| is_paired(name)) {
+        found.extend(compare(
+            name,
+            &[old],
+            &[after.files.get(name).unwrap_or(&no_code)],
+            promises,
+        ));
     }
 
     // Files that come and go can change what the whole serves.

@@ -147,3 +147,14 @@ fn diff_gates_on_regressions_across_version_numbers() {
         &["| lost-gpu |", "sample::smooth"],
     );
 }
+
+#[test]
+fn diff_judges_lost_gpus_file_by_file() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir old host emptied; cp libsample.so old/liba.so; cp libsample.so old/libb.so; cp old/liba.so host; cp old/liba.so emptied
+        cc -shared -fPIC runtime_stub.c -o host/libb.so; cuship prune libsample.so --gpu V100 --force -o emptied/libb.so");
+    for new in ["host", "emptied"] {
+        let run = scratch.exits(1, &format!("cuship diff old {new} --fail-on lost-gpu"));
+        assert_has(&run.out, &["libb.so", "no code is left"]);
+    }
+}
