@@ -236,6 +236,24 @@ impl Coverage {
             .collect()
     }
 
+    /// The share of the kernels that a GPU has no code for. Those of a specialised build do not count
+    /// if another specialised build serves this GPU, since the program then takes that one.
+    pub(crate) fn share_lacking(&self, gpu: Sm) -> f64 {
+        let specialised = self.specialised();
+        let has_rival = specialised
+            .iter()
+            .any(|build| !build.is_on_demand && self.load(build, gpu).is_some());
+        let (mut served, mut lacking) = (0, 0);
+        for (build, amount) in &self.builds {
+            if self.load(build, gpu).is_some() {
+                served += amount.kernels;
+            } else if !(build.is_on_demand || (has_rival && specialised.contains(&build))) {
+                lacking += amount.kernels;
+            }
+        }
+        lacking as f64 / (served + lacking).max(1) as f64
+    }
+
     fn needs(&self, image: Image, codec: Codec, gpu: Sm) -> Vec<Need> {
         let by_gpu = Driver::for_gpu(gpu).map(|driver| Need {
             driver,

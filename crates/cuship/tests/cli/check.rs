@@ -94,3 +94,16 @@ fn the_manual_has_each_rules_own_text() {
             .ends_with(&scratch.ok("cuship check --explain all"))
     );
 }
+
+#[test]
+fn a_promised_gpu_that_lacks_a_quarter_of_the_kernels_fails() {
+    let scratch = Scratch::new();
+    for (kept, promised) in [("A100", "H100"), ("H100", "A100")] {
+        scratch.ok(&format!("cuship prune fill.o --gpu {kept} -o narrow.o; rm -f lib.a; ar qc lib.a fill.o fill.o fill.o narrow.o"));
+        let findings = scratch.findings(&format!("lib.a --select missing-gpu --gpu {promised}"));
+        assert_has(&findings.concat(), &["error", "25% of the kernels"]);
+        scratch.ok(&format!(
+            "cuship check lib.a --select missing-gpu --gpu {kept}"
+        ));
+    }
+}

@@ -8,8 +8,9 @@ pub(super) const RULE: Rule = Rule {
     name: "missing-gpu",
     summary: "users of a promised GPU get \"no kernel image is available\", or a slow first run",
     explanation: "\
-A file does not run on a GPU that `--gpu` or the `gpu` setting promises, as `compat` judges it, which is an
-error. It is a warning if the GPU gets mostly PTX, or cubins that it may not take. Of a few missing kernels,
+A file does not run on a GPU that `--gpu` or the `gpu` setting promises, as `compat` judges it, or lacks a
+tenth of its kernels there, with no others built for that GPU in their place. That is an error.
+It is a warning if the GPU gets mostly PTX, or cubins that it may not take. Of a few missing kernels,
 an optional module or an alternative, the rule says that it did not judge them. `all` leaves out the GPUs
 that the file's CUDA major version had dropped.
 
@@ -27,6 +28,9 @@ GPUs of a module that is not meant for all of them:
     unpacks: true,
     check,
 };
+
+/// Libraries build a few kernels for one GPU's features alone. This many are no such exception.
+const LARGE_SHARE: f64 = 0.1;
 
 fn check(subject: &Subject, config: &Config, findings: &mut Findings) {
     let mut roles = subject.roles();
@@ -52,8 +56,9 @@ fn check(subject: &Subject, config: &Config, findings: &mut Findings) {
                 binary.coverage.describe_images(),
                 describe_as(promised, gpu),
             );
+            let lacking = binary.coverage.share_lacking(gpu);
             let is_named_for_it = config.special_gpus(&binary.full_path()).is_some();
-            if support.answer != Answer::Runs
+            if (support.answer != Answer::Runs || lacking >= LARGE_SHARE)
                 && !is_named_for_it
                 && (roles.excuse(binary, gpu, None) || subject.has_better_than(binary, gpu, None))
             {
@@ -75,6 +80,10 @@ fn check(subject: &Subject, config: &Config, findings: &mut Findings) {
                         support.served(),
                         support.fatbins()
                     ),
+                ),
+                _ if lacking >= LARGE_SHARE => (
+                    Severity::Error,
+                    format!("has no code for {:.0}% of the kernels", lacking * 100.0),
                 ),
                 _ if support.answer == Answer::Uncertain => (
                     Severity::Warning,
