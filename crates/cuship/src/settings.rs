@@ -14,6 +14,9 @@ const VERSION: u32 = 1;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Settings {
+    /// The file that they come from.
+    #[serde(skip)]
+    pub path: PathBuf,
     version: Option<u32>,
     pub gpu: List,
     pub keep_ptx: bool,
@@ -111,6 +114,7 @@ impl Settings {
         if let Some(baseline) = &mut settings.check.baseline {
             *baseline = path.with_file_name("").join(&baseline);
         }
+        settings.path = path.to_owned();
         Ok(Some(settings))
     }
 

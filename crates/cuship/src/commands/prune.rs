@@ -78,7 +78,18 @@ impl Args {
         if self.arch.is_empty() {
             let has_other_work = self.strip || !self.remove.is_empty() || !self.usage.is_empty();
             match context.gpus(&self.gpu)? {
-                Some(gpus) => policy.gpus = gpus,
+                Some(gpus) => {
+                    if self.gpu.is_empty() {
+                        let (list, file) = (
+                            context.settings.gpu.0.join(", "),
+                            context.settings.path.display(),
+                        );
+                        render::note(format!(
+                            "keeping only the code for {list}, as `gpu` in {file} says; --no-config ignores that file"
+                        ));
+                    }
+                    policy.gpus = gpus;
+                }
                 None if has_other_work && !self.drop_files => {}
                 None => bail!("say what to keep, with --gpu (such as --gpu H100) or --arch"),
             }

@@ -57,3 +57,20 @@ fn completions_and_man_pages_cover_the_commands() {
         &["--keep-ptx", ".TH cuship-link-bench"],
     );
 }
+
+#[test]
+fn a_setting_that_deletes_code_is_named_first_with_its_file() {
+    let scratch = Scratch::new();
+    scratch.write("pyproject.toml", "[tool.cuship]\ngpu = [\"H100\"]\n");
+    let output = scratch.ok("mkdir below; cd below; cuship prune ../libsample.so --strip -n 2>&1");
+    assert_has(
+        output.lines().next().unwrap(),
+        &["only the code for H100", "/pyproject.toml"],
+    );
+    assert_eq!(
+        scratch
+            .exits(0, "cuship prune libsample.so --gpu T4 -n")
+            .err,
+        ""
+    );
+}
