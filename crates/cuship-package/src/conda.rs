@@ -133,7 +133,7 @@ pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Proce
                 writer.copy(entry)?;
             }
         }
-        writer.finish()?;
+        writer.finish(&zip::comment(data))?;
         Ok(staged)
     })?;
     let mut members = visits.into_members();

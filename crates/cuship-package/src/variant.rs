@@ -145,7 +145,7 @@ impl Variant {
                 _ => writer.copy(&entry.renamed(&new))?,
             }
         }
-        writer.finish()?;
+        writer.finish(&[])?;
         Ok((fields.join("-"), staged))
     }
 
@@ -187,7 +187,7 @@ impl Variant {
                 _ => writer.copy(entry)?,
             }
         }
-        writer.finish()?;
+        writer.finish(&[])?;
         Ok((format!("{stem}.conda"), staged))
     }
 

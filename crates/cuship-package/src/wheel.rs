@@ -25,6 +25,7 @@ struct Zip<'z> {
     entries: Vec<Entry<'z>>,
     /// The index in `entries` of each member.
     members: Vec<usize>,
+    comment: Vec<u8>,
 }
 
 /// New contents, by the index of the entry.
@@ -35,7 +36,11 @@ pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Proce
     let members = (0..entries.len())
         .filter(|&index| entries[index].is_file)
         .collect();
-    let zip = Zip { entries, members };
+    let zip = Zip {
+        entries,
+        members,
+        comment: zip::comment(data),
+    };
     let visits = zip.visit(job)?;
     let output = job.conclude(visits.changed(), visits.failed, || zip.write(&visits, job))?;
     Ok(Processed {
@@ -190,7 +195,7 @@ impl Zip<'_> {
                 .map_or(&self.entries[0], |&first| &self.entries[first]);
             add_note(&mut writer, like)?;
         }
-        writer.finish()?;
+        writer.finish(&self.comment)?;
         Ok(staged)
     }
 }

@@ -25,6 +25,11 @@ const VERSION_MADE_BY_OFFSET: usize = 4;
 const FLAGS_OFFSET: usize = 8;
 const MODIFIED_TIME_OFFSET: usize = 12;
 const MODIFIED_DATE_OFFSET: usize = 14;
+const LENGTHS_OFFSET: usize = 28;
+const INTERNAL_ATTRIBUTES_OFFSET: usize = 36;
+const CENTRAL_HEADER_SIZE: usize = 46;
+const LOCAL_LENGTHS_OFFSET: usize = 26;
+const LOCAL_HEADER_SIZE: usize = 30;
 
 /// A file, link or directory as it is stored.
 #[derive(Clone)]
@@ -39,7 +44,37 @@ pub(crate) struct Entry<'a> {
     modified_time: u16,
     modified_date: u16,
     crc: u32,
+    internal_attributes: u16,
     external_attributes: u32,
+    /// The extra fields of the local and of the central header.
+    extra: [&'a [u8]; 2],
+    comment: &'a [u8],
+}
+
+/// The fields of a header that follow its name, whose lengths are the 16-bit numbers at `lengths`.
+fn fields_after_name<const COUNT: usize>(
+    header: &[u8],
+    lengths: usize,
+    size: usize,
+) -> Option<[&[u8]; COUNT]> {
+    let mut lengths = header
+        .get(lengths..size)?
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| usize::from(u16::from_le_bytes(bytes)));
+    let mut rest = header.get(size + lengths.next()?..)?;
+    let mut fields = [&[][..]; COUNT];
+    for field in &mut fields {
+        (*field, rest) = rest.split_at_checked(lengths.next()?)?;
+    }
+    Some(fields)
+}
+
+/// The comment of the whole file.
+pub(crate) fn comment(data: &[u8]) -> Vec<u8> {
+    rawzip::ZipArchive::from_slice(data)
+        .map_or(Vec::new(), |archive| archive.comment().as_bytes().to_vec())
 }
 
 pub(crate) fn entries<'a>(data: &'a [u8], budget: &Budget) -> io::Result<Vec<Entry<'a>>> {
@@ -57,6 +92,15 @@ pub(crate) fn entries<'a>(data: &'a [u8], budget: &Budget) -> io::Result<Vec<Ent
         let (start, end) = local.compressed_data_range();
         let raw = &data[header.central_directory_offset() as usize..];
         let u16_at = |offset: usize| u16::from_le_bytes([raw[offset], raw[offset + 1]]);
+        let local_header = data
+            .get(header.local_header_offset() as usize..)
+            .unwrap_or_default();
+        let (Some([local_extra]), Some([extra, comment])) = (
+            fields_after_name(local_header, LOCAL_LENGTHS_OFFSET, LOCAL_HEADER_SIZE),
+            fields_after_name(raw, LENGTHS_OFFSET, CENTRAL_HEADER_SIZE),
+        ) else {
+            return Err(damaged("a header of the zip file is truncated"));
+        };
         let entry = Entry {
             name: header.file_path().as_ref().to_vec(),
             size: header.uncompressed_size_hint(),
@@ -68,7 +112,10 @@ pub(crate) fn entries<'a>(data: &'a [u8], budget: &Budget) -> io::Result<Vec<Ent
             modified_time: u16_at(MODIFIED_TIME_OFFSET),
             modified_date: u16_at(MODIFIED_DATE_OFFSET),
             crc: header.crc32(),
+            internal_attributes: u16_at(INTERNAL_ATTRIBUTES_OFFSET),
             external_attributes: header.external_attributes(),
+            extra: [local_extra, extra],
+            comment,
         };
         if entry.flags & ENCRYPTED != 0 {
             return Err(entry.locate(unsupported("it is encrypted")));
@@ -144,11 +191,13 @@ impl<'a> Entry<'a> {
         Ok(contents)
     }
 
-    /// An entry like this one, with another name.
+    /// An entry with the time and mode of this one, and another name. Extra fields may repeat the old name.
     pub(crate) fn renamed(&self, name: &str) -> Self {
         Self {
             name: name.into(),
             flags: if name.is_ascii() { 0 } else { UTF8_NAME },
+            extra: [&[], &[]],
+            comment: &[],
             ..self.clone()
         }
     }

@@ -25,8 +25,6 @@ const ZIP64_END_SIZE: u64 = 44;
 /// Archives are never split, so all is on the first of one disks.
 const FIRST_DISK: u16 = 0;
 const DISK_COUNT: u32 = 1;
-const NO_COMMENT: u16 = 0;
-const NO_INTERNAL_ATTRIBUTES: u16 = 0;
 
 /// A 32-bit field with this value stands for one in a zip64 record.
 const OVERFLOW: u64 = u32::MAX as u64;
@@ -76,7 +74,7 @@ struct Header<'h> {
 
 impl Header<'_> {
     fn local(&self) -> Vec<u8> {
-        let extra = zip64_extra(&self.wide_sizes());
+        let extra = extra_fields(&self.wide_sizes(), self.entry.extra[0]);
         let fields = Fields::default()
             .u32(LOCAL_HEADER_SIGNATURE)
             .bytes(&self.common_fields())
@@ -91,19 +89,20 @@ impl Header<'_> {
         if self.offset >= OVERFLOW {
             wide.push(self.offset);
         }
-        let extra = zip64_extra(&wide);
+        let extra = extra_fields(&wide, self.entry.extra[1]);
         let fields = Fields::default()
             .u32(CENTRAL_HEADER_SIGNATURE)
             .u16(self.entry.version_made_by)
             .bytes(&self.common_fields())
             .u16(extra.len() as u16)
-            .u16(NO_COMMENT)
+            .u16(self.entry.comment.len() as u16)
             .u16(FIRST_DISK)
-            .u16(NO_INTERNAL_ATTRIBUTES)
+            .u16(self.entry.internal_attributes)
             .u32(self.entry.external_attributes)
             .u32_or_overflow(self.offset)
             .bytes(&self.entry.name)
-            .bytes(&extra);
+            .bytes(&extra)
+            .bytes(self.entry.comment);
         fields.0
     }
 
@@ -142,17 +141,25 @@ impl Header<'_> {
     }
 }
 
-fn zip64_extra(values: &[u64]) -> Vec<u8> {
-    if values.is_empty() {
-        return Vec::new();
+/// A zip64 field with the `wide` values, and all but the zip64 field of the `old` ones.
+fn extra_fields(wide: &[u64], mut old: &[u8]) -> Vec<u8> {
+    let mut fields = Fields::default();
+    if !wide.is_empty() {
+        fields = fields.u16(ZIP64_EXTRA_ID).u16(size_of_val(wide) as u16);
+        fields = wide.iter().fold(fields, |fields, &value| fields.u64(value));
     }
-    let mut fields = Fields::default()
-        .u16(ZIP64_EXTRA_ID)
-        .u16(size_of_val(values) as u16);
-    for &value in values {
-        fields = fields.u64(value);
+    while let [id_low, id_high, low, high, ..] = *old
+        && let Some((field, rest)) = old
+            .split_at_checked(size_of::<[u16; 2]>() + usize::from(u16::from_le_bytes([low, high])))
+    {
+        let fits = fields.0.len() + old.len() <= u16::MAX.into();
+        if fits && u16::from_le_bytes([id_low, id_high]) != ZIP64_EXTRA_ID {
+            fields = fields.bytes(field);
+        }
+        old = rest;
     }
-    fields.0
+    // Some tools pad the fields with loose bytes.
+    fields.bytes(old).0
 }
 
 pub(crate) struct Writer<'f> {
@@ -233,7 +240,7 @@ impl<'f> Writer<'f> {
         self.offset += local_header_size as u64 + header.compressed_size;
     }
 
-    pub(crate) fn finish(mut self) -> io::Result<()> {
+    pub(crate) fn finish(mut self, comment: &[u8]) -> io::Result<()> {
         let directory_size = self.central_directory.len() as u64;
         let directory_offset = self.offset;
         self.out.write_all(&self.central_directory)?;
@@ -267,7 +274,8 @@ impl<'f> Writer<'f> {
             .u16(count)
             .u32_or_overflow(directory_size)
             .u32_or_overflow(directory_offset)
-            .u16(NO_COMMENT);
+            .u16(comment.len() as u16)
+            .bytes(comment);
         self.out.write_all(&end.0)?;
         self.out.flush()
     }

@@ -166,3 +166,20 @@ fn a_member_whose_size_is_in_a_pax_header_keeps_the_rest_of_it() {
     assert_has(&scratch.ok("tar tvf k.tar --numeric-owner"), &["3000000/"]);
     assert_eq!(scratch.images(&format!("out/{name}")), "sm_75");
 }
+
+#[test]
+fn a_zip_keeps_its_comments_and_extra_fields() {
+    let scratch = Scratch::new();
+    scratch.ok("printf 'of the library\\nof the source\\nof the whole\\n' | zip -qcz a.zip libsample.so main.c; cuship prune a.zip --gpu H100 -o b.zip; unzip -t b.zip");
+    let describe = |name: &str| {
+        scratch.ok(&format!(
+            "python3 -c \"import zipfile; z = zipfile.ZipFile('{name}'); print(z.comment, [(i.comment, i.extra) for i in z.infolist()[:2]])\""
+        ))
+    };
+    assert_has(
+        &describe("a.zip"),
+        &["of the whole", "of the library", "UT"],
+    );
+    assert_eq!(describe("b.zip"), describe("a.zip"));
+    assert!(scratch.size("b.zip") < scratch.size("a.zip"));
+}
