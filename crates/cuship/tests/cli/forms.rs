@@ -1,13 +1,13 @@
 //! Device code in other forms than a fatbin, and archives in other forms than a flat one.
 
-use crate::common::{Scratch, assert_has, list, text};
+use crate::common::{Scratch, assert_has, children, list, text};
 
 /// The stored bytes of one row of `size`, once the rows are seen to add up.
 #[track_caller]
 fn row(scratch: &Scratch, arguments: &str, name: &str) -> u64 {
     let report = scratch.json(&format!("cuship size {arguments}"));
     let stored = |row: &serde_json::Value| row["stored"].as_u64().unwrap();
-    let rows = list(&report["total"]["children"]);
+    let rows = children(&report["total"]);
     assert_eq!(
         rows.iter().map(stored).sum::<u64>(),
         stored(&report["total"])

@@ -1,6 +1,6 @@
 //! What is read, by what it is known, and what happens to the rest.
 
-use crate::common::{Scratch, assert_has, list, text};
+use crate::common::{Scratch, assert_has, children, list, text};
 
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n";
 
@@ -14,7 +14,7 @@ fn with_wheel() -> Scratch {
 
 fn file_names(scratch: &Scratch, path: &str) -> Vec<String> {
     let report = scratch.json(&format!("cuship size {path} --by file"));
-    let rows = list(&report["total"]["children"]).iter();
+    let rows = children(&report["total"]).iter();
     let mut names: Vec<String> = rows.map(|row| text(&row["name"]).into()).collect();
     names.sort();
     names

@@ -1,8 +1,8 @@
-use crate::common::{Scratch, assert_has, list, text};
+use crate::common::{Scratch, assert_has, children, list, text};
 
 fn codecs(scratch: &Scratch, path: &str) -> Vec<String> {
     let report = scratch.json(&format!("cuship size {path} --by codec --kind cubin,ptx"));
-    list(&report["total"]["children"])
+    children(&report["total"])
         .iter()
         .map(|row| text(&row["name"]).to_owned())
         .collect()

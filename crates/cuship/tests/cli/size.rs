@@ -1,9 +1,9 @@
 use serde_json::Value;
 
-use crate::common::{Scratch, assert_has, list, text};
+use crate::common::{Scratch, assert_has, children, list, text};
 
 fn assert_adds_up(row: &Value, field: &str) {
-    let children = list(&row["children"]);
+    let children = children(&row);
     if !children.is_empty() {
         assert_eq!(
             row[field],
@@ -63,7 +63,7 @@ fn names_templates_kernels_and_sources() {
         (text(&template["name"]), &template["kernels"]),
         ("sample::smooth", &2.into())
     );
-    let kernel = list(&template["children"])
+    let kernel = children(&template)
         .iter()
         .find(|row| row["name"] == "sample::smooth<double, 8>(double*, int)")
         .unwrap();
@@ -132,7 +132,7 @@ fn diff_gates_on_regressions_across_version_numbers() {
                 r#"raised-driver ["sm_90"]"#
             ]
         );
-        assert_eq!(list(&report["growth"]["children"]).len(), 1);
+        assert_eq!(children(&report["growth"]).len(), 1);
     }
     scratch.ok(
         "cuship diff old new; cuship diff new old --fail-on lost-gpu,native-to-jit,raised-driver",

@@ -151,14 +151,14 @@ impl Scratch {
     pub(crate) fn images(&self, path: &str) -> String {
         let report = self.json(&format!("cuship size {path} --by kind,arch"));
         let mut found = BTreeSet::new();
-        for kind in list(&report["total"]["children"]) {
+        for kind in children(&report["total"]) {
             let prefix = match text(&kind["name"]) {
                 "ptx" => "compute_",
                 "lto-ir" => "lto_",
                 _ => "sm_",
             };
             found.extend(
-                list(&kind["children"])
+                children(&kind)
                     .iter()
                     .map(|target| text(&target["name"]).replace("sm_", prefix)),
             );
@@ -167,8 +167,15 @@ impl Scratch {
     }
 }
 
+#[track_caller]
 pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    value.as_array().expect("the field is there, and a list")
+}
+
+/// The rows below a row of `size` or `diff`, which has the field only if there are any.
+pub(crate) fn children(row: &Value) -> &[Value] {
+    assert!(row["name"].is_string(), "{row} is no row");
+    row.get("children").map_or(&[], list)
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 //! What real compilers make, besides a plain fatbin.
 
-use crate::common::{Scratch, assert_has, list, text};
+use crate::common::{Scratch, assert_has, children, list, text};
 
 const NEWEST: &str = "PATH=$TOOLKITS/nvcc-13.5/nvidia/cu13/bin:$PATH";
 
@@ -63,7 +63,7 @@ fn tile_ir_is_named_serves_later_gpus_and_stays() {
     scratch.exits(1, "cuship compat tile.o --gpu T4");
     scratch.ok("cuship prune tile.o --gpu B200 -o out.o");
     let report = scratch.json("cuship size out.o --by kind");
-    let kinds = list(&report["total"]["children"]);
+    let kinds = children(&report["total"]);
     assert!(kinds.iter().any(|row| text(&row["name"]) == "tile-ir"));
     let listed = scratch.ok(&format!("{NEWEST}; cuobjdump out.o"));
     assert_has(&listed, &["tile ir code"]);

@@ -1,4 +1,4 @@
-use crate::common::{Scratch, list, text};
+use crate::common::{Scratch, children, list, text};
 
 const TARGETS: &str = "-gencode arch=compute_75,code=[sm_75,compute_75] -gencode arch=compute_80,code=sm_80 \
     -gencode arch=compute_90,code=[sm_90,compute_90] -gencode arch=compute_120,code=sm_120";
@@ -15,7 +15,7 @@ fn images_and_kernels_agree_with_cuobjdump() {
     ] {
         scratch.ok(&format!("{compile} {TARGETS} -c smooth.cu"));
         let ours = scratch.json("cuship size smooth.o --by kind,arch,kernel --kernel smooth");
-        for kind in list(&ours["total"]["children"]) {
+        for kind in children(&ours["total"]) {
             let flag = if kind["name"] == "ptx" {
                 "-lptx"
             } else {
@@ -23,7 +23,7 @@ fn images_and_kernels_agree_with_cuobjdump() {
             };
             let theirs = scratch.ok(&format!("cuobjdump {flag} smooth.o"));
             assert_eq!(kind["images"], theirs.lines().count(), "{compile}");
-            for target in list(&kind["children"]) {
+            for target in children(&kind) {
                 assert!(theirs.contains(text(&target["name"])));
                 assert_eq!(target["kernels"], 2, "{compile}");
             }

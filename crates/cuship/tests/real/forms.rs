@@ -1,6 +1,6 @@
 //! Device code outside fatbins, in real packages.
 
-use crate::common::{Scratch, list, text};
+use crate::common::{Scratch, children, list, text};
 
 const MIB: u64 = 1 << 20;
 
@@ -9,7 +9,7 @@ const MIB: u64 = 1 << 20;
 fn the_framed_cubins_of_cublaslt_are_device_code() {
     let library = "$INPUTS/unpacked/nvidia/cu13/lib/libcublasLt.so.13";
     let report = Scratch::new().json(&format!("cuship size {library} --by section --kind cubin"));
-    let sections = list(&report["total"]["children"]);
+    let sections = children(&report["total"]);
     let ldata = sections.iter().find(|row| text(&row["name"]) == ".ldata");
     assert!(ldata.unwrap()["stored"].as_u64().unwrap() > 75 * MIB);
 }

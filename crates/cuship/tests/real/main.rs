@@ -9,7 +9,7 @@ mod outcomes;
 
 use std::collections::BTreeMap;
 
-use common::{Scratch, assert_has, list, text};
+use common::{Scratch, assert_has, children, list, text};
 
 const TORCH: &str = "$INPUTS/unpacked/torch/lib/libtorch_cuda.so";
 const CUVS: &str = "$INPUTS/unpacked/libcuvs/lib64/libcuvs.so";
@@ -108,7 +108,7 @@ fn windows_wheels_are_read_and_aarch64_ones_pruned() {
     assert_eq!(scratch.ok("find nvidia -size +48M"), "");
     // So each other architecture keeps its image in that fatbin, and no more.
     let size = scratch.json("cuship size nvidia --by arch --kind cubin,ptx --top 0");
-    let images: Vec<_> = list(&size["total"]["children"])
+    let images: Vec<_> = children(&size["total"])
         .iter()
         .map(|arch| format!("{}:{}", text(&arch["name"]), arch["images"]))
         .collect();
@@ -165,7 +165,7 @@ fn kernel_names_demangle() {
     let scratch = Scratch::new();
     for path in [TORCH, CUVS] {
         let rows = scratch.json(&format!("cuship size {path} --by kernel"));
-        let names: Vec<_> = list(&rows["total"]["children"])
+        let names: Vec<_> = children(&rows["total"])
             .iter()
             .filter(|row| row["kernels"] == 1)
             .map(|row| text(&row["name"]))
