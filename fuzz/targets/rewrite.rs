@@ -3,7 +3,7 @@
 #![no_main]
 
 use cuship_arch::Sm;
-use cuship_core::ErrorKind;
+use cuship_base::ErrorKind;
 use cuship_core::prune::{Policy, prune};
 use cuship_fatbin::Codec;
 

@@ -17,7 +17,6 @@ mod host_lto;
 mod layout;
 mod linked;
 mod model;
-mod pairing;
 mod read;
 mod relocatable;
 mod rewrite;
@@ -25,6 +24,8 @@ mod splice;
 mod strip;
 mod stub;
 mod windows;
+
+use cuship_base::{ErrorKind, Fault};
 
 pub use amd::AmdCode;
 pub use archive::inline_thin_archive;
@@ -63,9 +64,7 @@ pub enum Error {
     /// The file is sound, but cuship cannot do this to it.
     #[error("{0}")]
     Unsupported(String),
-    /// The output is not what was planned.
-    #[error("the rewritten file failed its check, so it was discarded: {0}")]
-    Verification(String),
+
     /// Another error, with the part of the file that it arose in.
     #[error("{place}: {cause}")]
     Within {
@@ -77,11 +76,32 @@ pub enum Error {
 }
 
 impl Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Within { cause, .. } => cause.kind(),
+            Self::Fatbin(cause) => match cause.kind() {
+                cuship_fatbin::ErrorKind::Damaged => ErrorKind::Damaged,
+                cuship_fatbin::ErrorKind::Unsupported => ErrorKind::Unsupported,
+                cuship_fatbin::ErrorKind::LimitExceeded => ErrorKind::LimitExceeded,
+            },
+            Self::Unsupported(_) | Self::Elf(cuship_elf::Error::Unsupported) => {
+                ErrorKind::Unsupported
+            }
+            Self::Elf(_) | Self::Archive { .. } | Self::Windows(_) => ErrorKind::Damaged,
+        }
+    }
+
     /// Adds the archive member or the section that an error arose in.
     pub fn within(self, what: &str, name: &str) -> Self {
         Self::Within {
             place: format!("{what} {name}"),
             cause: Box::new(self),
         }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        error.kind().because(error)
     }
 }

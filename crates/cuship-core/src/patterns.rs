@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cuship_base::{Error, invalid};
 use globset::{GlobBuilder, GlobSet};
-
-use crate::Error;
 
 /// Glob patterns for the paths inside an input.
 ///
@@ -53,10 +52,10 @@ impl Patterns {
     ) -> Result<Self, Error> {
         let (mut globs, mut origins) = (GlobSet::builder(), Vec::new());
         for (index, (pattern, _)) in uses.iter().enumerate() {
-            let invalid =
-                |why: &dyn ToString| Error::new(format!("pattern `{pattern}`"), why.to_string());
+            let refuse =
+                |why: &dyn ToString| invalid(why.to_string()).at(format!("pattern `{pattern}`"));
             if pattern.starts_with('!') {
-                return Err(invalid(&"`!` is not supported; --exclude spares files"));
+                return Err(refuse(&"`!` is not supported; --exclude spares files"));
             }
             for reading in other_reading(pattern).iter().chain([pattern]) {
                 let path = match reading.strip_prefix("./").or(reading.strip_prefix('/')) {
@@ -69,14 +68,14 @@ impl Patterns {
                     (&format!("{itself}/**"), false),
                 ] {
                     let glob = GlobBuilder::new(glob).literal_separator(true).build();
-                    globs.add(glob.map_err(|error| invalid(error.kind()))?);
+                    globs.add(glob.map_err(|error| refuse(error.kind()))?);
                     origins.push((index, only_directories));
                 }
             }
         }
         let globs = globs
             .build()
-            .map_err(|error| Error::new("patterns", error))?;
+            .map_err(|error| invalid(error).at("patterns"))?;
         Ok(Self {
             globs,
             origins,

@@ -4,23 +4,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use cuship_base::{Error, Fault, Progress};
 use cuship_binary::Binary;
+use cuship_disk::{Mapped, Staged};
 use cuship_fatbin::Unpacker;
 use cuship_package::{
-    Change, Container, Image, ImageOptions, Limits, Mapped, Member, NOTE_NAME, Staged, Stamp,
-    Visitor, Walked,
+    Change, Container, Image, ImageOptions, Limits, Member, NOTE_NAME, Stamp, Visitor, Walked,
 };
 use rayon::prelude::*;
 
-use crate::{Error, Fault, Patterns, impostor};
-
-/// Hears of work as it is found and done, in bytes.
-pub trait Progress: Send + Sync {
-    /// More work was found.
-    fn expect(&self, bytes: u64);
-    /// Some of it is done.
-    fn advance(&self, bytes: u64);
-}
+use crate::{Patterns, impostor};
 
 /// What to read, and within which bounds.
 #[derive(Clone)]
@@ -229,7 +222,7 @@ pub(crate) fn scan<T: Task>(
     let mut settled = Vec::with_capacity(members.len());
     for (member, visit) in members {
         let report = visit.unwrap_or(Ok(None)).unwrap_or_else(|fault| {
-            errors.push(Error::at(place(&shown, container, &member.name), fault));
+            errors.push(Fault::from(fault).at(place(&shown, container, &member.name)));
             None
         });
         settled.push((member, report));
@@ -328,7 +321,7 @@ impl<T: Task> Scanner<'_, T> {
                 if binary.format == cuship_binary::Format::Other
                     && let Some(cause) = impostor::cause(&member.name, data)
                 {
-                    return self.pass_over(member, cause.into());
+                    return self.pass_over(member, cuship_base::damaged(cause));
                 }
                 self.task.run(member, &binary, scratch).map(Some)
             }
@@ -394,7 +387,9 @@ impl<T: Task> Visitor for Scanner<'_, T> {
         // One odd file must not leave a tree half rewritten, with its records out of date.
         let read = catch_unwind(AssertUnwindSafe(|| self.read(member, data, scratch)));
         match read.unwrap_or_else(|_| {
-            Err("cuship met a fault of its own; please report it with this file".into())
+            Err(cuship_base::damaged(
+                "cuship met a fault of its own; please report it with this file",
+            ))
         }) {
             Ok(Some((report, staged))) => (
                 Ok(Some(report)),

@@ -189,7 +189,7 @@ fn expand(
 impl Manifest {
     /// Reads and checks a manifest, and that the sources which it names exist.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = cuship_package::read_text(path).map_err(|error| Error::io(path, error))?;
+        let text = cuship_disk::read_text(path).map_err(|error| Error::io(path, error))?;
         let manifest = Self::parse(path, &text)?;
         for Variant { source, slot, .. } in &manifest.variants {
             if !manifest.directory.join(source).is_file() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cuship_arch::Version;
-use cuship_package::{ScratchDirectory, Staged};
+use cuship_disk::{ScratchDirectory, Staged};
 
 use crate::manifest::{Manifest, Variant};
 use crate::stamp::Stamp;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use cuship_package::ScratchDirectory;
+use cuship_disk::ScratchDirectory;
 use serde::Serialize;
 
 use crate::command::Tool;

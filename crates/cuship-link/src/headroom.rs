@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use cuship_binary::{Binary, Role};
+use cuship_disk::Mapped;
 use cuship_elf::{Elf, Section};
-use cuship_package::Mapped;
 use serde::Serialize;
 
 use crate::{Error, ErrorKind};

@@ -33,5 +33,5 @@ pub use error::{Error, ErrorKind};
 pub use linker::Linker;
 
 fn read_text(path: &Path) -> Result<String, Error> {
-    cuship_package::read_text(path).map_err(|error| ErrorKind::Io.at(path, error))
+    cuship_disk::read_text(path).map_err(|error| ErrorKind::Io.at(path, error))
 }

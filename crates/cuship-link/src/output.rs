@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cuship_binary::Binary;
-use cuship_package::Mapped;
+use cuship_disk::Mapped;
 
 use crate::Linker;
 

@@ -93,7 +93,7 @@ impl Presets {
 
     /// Replaces the file at [`Self::path`] atomically, or creates it.
     pub fn write(&self) -> Result<(), Error> {
-        cuship_package::Staged::write(&self.path, self.text.as_bytes())
+        cuship_disk::Staged::write(&self.path, self.text.as_bytes())
             .map_err(|error| ErrorKind::Io.at(&self.path, error))
     }
 }

@@ -1,9 +1,8 @@
 //! One compressed file, such as `libx.so.gz`. It is read, and never written.
 
-use std::io;
+use cuship_base::{At, Result};
 
 use crate::compression::Compression;
-use crate::error::in_context;
 use crate::package::{Job, Processed};
 use crate::{Member, Visitor};
 
@@ -22,10 +21,8 @@ pub(crate) fn process<V: Visitor>(
     data: &[u8],
     compression: Compression,
     job: &Job<V>,
-) -> io::Result<Processed<V::Report>> {
-    let contents = job
-        .unpack(data, compression)
-        .map_err(|error| in_context("cannot unpack it", error))?;
+) -> Result<Processed<V::Report>> {
+    let contents = job.unpack(data, compression).within("cannot unpack it")?;
     let member = Member {
         name: inner_name(&job.path.to_string_lossy()).to_owned(),
         size: contents.len() as u64,

@@ -2,17 +2,17 @@
 //! install, and `info-NAME.tar.zst` with what describes them.
 
 use std::collections::BTreeSet;
-use std::io;
 
+use cuship_base::{Result, damaged};
+use cuship_disk::Staged;
 use serde_json::Value;
 
 use crate::compression::Compression;
-use crate::error::damaged;
 use crate::manifest::{self, Digest};
 use crate::package::{Job, Processed, Visits};
 use crate::records::Records;
 use crate::tarball::{Replacements, Tar, replacements_of};
-use crate::{NOTE_NAME, Staged, Visitor, zip};
+use crate::{NOTE_NAME, Visitor, zip};
 
 pub(crate) const INDEX: &str = "info/index.json";
 const PATHS: &str = "info/paths.json";
@@ -42,7 +42,7 @@ struct Inner {
 }
 
 impl Inner {
-    fn open<V: Visitor>(prefix: &str, entries: &[zip::Entry], job: &Job<V>) -> io::Result<Self> {
+    fn open<V: Visitor>(prefix: &str, entries: &[zip::Entry], job: &Job<V>) -> Result<Self> {
         let is_it = |entry: &zip::Entry| is_tarball(&entry.name, prefix);
         let Some(index) = entries.iter().position(is_it) else {
             return Err(damaged(format!(
@@ -79,17 +79,17 @@ impl Inner {
         removed: &BTreeSet<String>,
         writer: &mut zip::Writer,
         job: &Job<V>,
-    ) -> io::Result<()> {
+    ) -> Result<()> {
         let entry = entry.renamed(&self.new_name);
         if replacements.is_empty() && removed.is_empty() {
-            return writer.copy(&entry);
+            return Ok(writer.copy(&entry)?);
         }
         let packed = self.tar.write(replacements, removed, job.scratch)?;
-        writer.add(&entry, &packed.map()?, |_| {})
+        Ok(writer.add(&entry, &packed.map()?, |_| {})?)
     }
 }
 
-pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Processed<V::Report>> {
+pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> Result<Processed<V::Report>> {
     let entries = zip::entries(data, job.budget)?;
     let payload = Inner::open("pkg-", &entries, job)?;
     let info = Inner::open("info-", &entries, job)?;
@@ -159,7 +159,7 @@ pub(crate) fn update<V: Visitor>(
     visits: &Visits<V::Report>,
     replacements: &mut Replacements,
     job: &Job<V>,
-) -> io::Result<Replacements<'static>> {
+) -> Result<Replacements<'static>> {
     let mut digests = visits.digests();
     payload.update_records(&Records::among(visits), &mut digests, replacements, job)?;
     digests.retain(|name, _| !name.starts_with("info/"));

@@ -1,10 +1,9 @@
 //! Debian packages: an `ar` archive whose `data.tar` has the files to install. See deb(5).
 
-use std::io;
+use cuship_base::{Result, damaged};
 
 use crate::Visitor;
 use crate::compression::Compression;
-use crate::error::damaged;
 use crate::package::{Job, Output, Processed};
 use crate::tarball::Tar;
 
@@ -13,7 +12,7 @@ const AR_MAGIC_SIZE: usize = 8;
 const HEADER_SIZE: usize = 60;
 const SIZE_FIELD: std::ops::Range<usize> = 48..58;
 
-pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Processed<V::Report>> {
+pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> Result<Processed<V::Report>> {
     let packed = data_tar(data)
         .ok_or_else(|| damaged("not a Debian package, or a truncated or damaged one"))?;
     let tar = Tar::open(packed, Compression::by_magic(packed), job)?;

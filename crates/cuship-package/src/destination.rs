@@ -5,14 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, unsafe_output};
+use cuship_base::{At, Error, Result, unsafe_output};
+use cuship_disk::paths::{self, FileId};
+
+use crate::image;
 use crate::kind::Kind;
-use crate::paths::{self, FileId};
-use crate::staged::not_a_regular_file;
-use crate::{Error, image};
 
 /// Where the outputs of one or more inputs go.
 ///
@@ -173,7 +172,7 @@ impl Destination {
             let missing = output.ancestors().take_while(|path| !path.exists());
             routes.new_directories = missing.map(Path::to_owned).collect();
             fs::create_dir_all(output)
-                .map_err(|error| crate::error::in_context("cannot make the directory", error))
+                .within("cannot make the directory")
                 .at(output)?;
         }
         Ok(routes)
@@ -181,7 +180,7 @@ impl Destination {
 }
 
 /// The name that an input has inside an output directory.
-fn own_name(input: &Path) -> io::Result<PathBuf> {
+fn own_name(input: &Path) -> Result<PathBuf> {
     Ok(paths::entry(input)?.file_name().unwrap_or_default().into())
 }
 
@@ -224,7 +223,7 @@ fn distinct(inputs: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
 /// followed and so stays a link.
 /// One that leads elsewhere is not: its target may be an installer's cache, shared by other
 /// environments.
-fn follow_links_beside(path: &Path) -> io::Result<PathBuf> {
+fn follow_links_beside(path: &Path) -> Result<PathBuf> {
     let mut path = path.to_owned();
     // This also fails for a loop of links.
     if path.metadata()?.is_dir() {
@@ -243,7 +242,7 @@ fn follow_links_beside(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// conda's CUDA packages link `lib` to `targets`. The base environment keeps its cache in `pkgs`.
-fn is_in_same_conda_prefix(link: &Path, target: &Path) -> io::Result<bool> {
+fn is_in_same_conda_prefix(link: &Path, target: &Path) -> Result<bool> {
     let (link, target) = (paths::entry(link)?, paths::entry(target)?);
     let prefix = link
         .ancestors()
@@ -274,7 +273,7 @@ impl<'i> Crossings<'i> {
         })
     }
 
-    fn check(&mut self, source: &Path, output: &Path) -> io::Result<()> {
+    fn check(&mut self, source: &Path, output: &Path) -> Result<()> {
         if let Some(input) = FileId::at(output).and_then(|id| self.by_id.get(&id)) {
             return Err(unsafe_output(format!(
                 "the output is the input {}; use --in-place to replace it",
@@ -347,7 +346,7 @@ impl Target {
     }
 }
 
-pub(crate) fn refuse_standard_output(output: &Path) -> io::Result<()> {
+pub(crate) fn refuse_standard_output(output: &Path) -> Result<()> {
     if output == Path::new("-") {
         return Err(unsafe_output(
             "the output is verified before it is named, so it cannot go to standard output",
@@ -357,7 +356,7 @@ pub(crate) fn refuse_standard_output(output: &Path) -> io::Result<()> {
 }
 
 /// Checks that `output` can become the same kind of thing as `input`.
-fn check_elsewhere(input: &Path, output: &Path) -> io::Result<()> {
+fn check_elsewhere(input: &Path, output: &Path) -> Result<()> {
     if input.is_dir() {
         refuse_link(output)?;
         if output.exists() && !output.is_dir() {
@@ -390,15 +389,15 @@ fn check_elsewhere(input: &Path, output: &Path) -> io::Result<()> {
 }
 
 /// Checks that a file may be renamed to `output`: there is nothing, or a regular file.
-pub(crate) fn check_replaceable(output: &Path) -> io::Result<()> {
+pub(crate) fn check_replaceable(output: &Path) -> Result<()> {
     if output.exists() && !output.is_file() {
-        return Err(not_a_regular_file());
+        return Err(unsafe_output("the output exists and is not a regular file"));
     }
     refuse_link(output)
 }
 
 /// To replace a link would lose it, and to follow it would change a file that was not named.
-pub(crate) fn refuse_link(output: &Path) -> io::Result<()> {
+pub(crate) fn refuse_link(output: &Path) -> Result<()> {
     if paths::is_link(output) {
         return Err(unsafe_output(
             "the output is a symbolic link; remove it, or name what it leads to",
@@ -407,7 +406,7 @@ pub(crate) fn refuse_link(output: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn check_directory_exists(output: &Path) -> io::Result<()> {
+pub(crate) fn check_directory_exists(output: &Path) -> Result<()> {
     let directory = paths::parent(output);
     if !directory.is_dir() {
         let directory = directory.display();

@@ -4,12 +4,14 @@
 //! taken its place. So such a file replaces only an empty file or another of its own kind.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
+use cuship_base::{Result, unsafe_output};
+use cuship_disk::Staged;
+
+use crate::Container;
 use crate::destination::check_replaceable;
-use crate::error::unsafe_output;
-use crate::{Container, Staged};
 
 /// How much of an existing file is read to tell its kind.
 const HEAD_SIZE: u64 = 4096;
@@ -33,13 +35,13 @@ pub enum Generated {
 
 impl Generated {
     /// Gives `path` these contents at once, unless that would destroy a file of another kind.
-    pub fn write(self, path: &Path, contents: &[u8]) -> io::Result<()> {
+    pub fn write(self, path: &Path, contents: &[u8]) -> Result<()> {
         self.check(path)?;
-        Staged::write(path, contents)
+        Ok(Staged::write(path, contents)?)
     }
 
     /// Whether [`Self::write`] would refuse `path`.
-    pub fn check(self, path: &Path) -> io::Result<()> {
+    pub fn check(self, path: &Path) -> Result<()> {
         let name = self.name();
         check_replaceable(path)?;
         if Container::of(path).is_package() {

@@ -6,17 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use crate::error::{At, in_context};
+use cuship_base::{At, Error, Result, heaviest_first};
+use cuship_disk::paths::{self, normalize};
+use cuship_disk::{Mapped, Warnings, edit_shared};
+
 use crate::manifest::{self, Digest, Digests, Format, Listed};
-use crate::parallel::heaviest_first;
-use crate::paths::{self, normalize};
-use crate::staged::edit_shared;
-use crate::warnings::Warnings;
-use crate::{Error, Mapped, NOTE_NAME, conda};
+use crate::{NOTE_NAME, conda};
 
 /// A file that a visitor has seen.
 pub(crate) struct Seen {
@@ -186,7 +184,7 @@ fn records_in(directory: &Path) -> Vec<Record> {
 
 impl Record {
     /// Empty if we may not read it: it then belongs to someone else.
-    fn files(&self) -> io::Result<Vec<Listed>> {
+    fn files(&self) -> Result<Vec<Listed>> {
         match fs::read(&self.path) {
             Ok(text) => self.format.files(&text),
             Err(_) => Ok(Vec::new()),
@@ -198,7 +196,7 @@ impl Record {
     }
 
     /// Those of `files` whose entries may be out of date.
-    fn stale_files(&self, files: &Files, note: Option<&Path>) -> io::Result<Stale> {
+    fn stale_files(&self, files: &Files, note: Option<&Path>) -> Result<Stale> {
         let mut stale = Stale::new();
         let mut note_belongs_here = false;
         for file in self.files()? {
@@ -234,19 +232,19 @@ impl Record {
         self.format == Format::Python && modified(&self.path) < modified(file)
     }
 
-    fn update(&self, stale: &Stale, warnings: &Warnings) -> io::Result<()> {
+    fn update(&self, stale: &Stale, warnings: &Warnings) -> Result<()> {
         let stale: Vec<_> = stale.iter().collect();
         let hash = |&(name, path): &(&String, &PathBuf)| match Mapped::open(path) {
             Ok(data) => Ok((name.clone(), Some(Digest::of(&data)))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((name.clone(), None)),
-            Err(error) => Err(in_context(name, error)),
+            Err(error) => Err(error).within(name),
         };
         edit_shared(&self.path, warnings, |record| {
             let Some(record) = record else {
                 return Ok(None);
             };
             let hashed = heaviest_first(&stale, |(_, path)| size_of(path), hash);
-            let digests: Digests = hashed.into_iter().collect::<io::Result<_>>()?;
+            let digests: Digests = hashed.into_iter().collect::<Result<_>>()?;
             self.format.update(record, &digests)
         })
     }

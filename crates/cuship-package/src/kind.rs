@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use cuship_disk::Mapped;
+
 use crate::compression::Compression;
-use crate::{Container, Mapped, conda, deb, rpm, tarball};
+use crate::{Container, conda, deb, rpm, tarball};
 
 const ZIP_MAGICS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 /// ELF files and archives of them, which are no packages whatever they are called.

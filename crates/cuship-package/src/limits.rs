@@ -1,9 +1,8 @@
 //! Bounds on the size of an input.
 
-use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::error::limit_exceeded;
+use cuship_base::{ErrorKind, Result};
 
 /// Bounds on what a package may ask of the machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,9 +29,9 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(crate) fn check_depth(&self, depth: usize) -> io::Result<()> {
+    pub(crate) fn check_depth(&self, depth: usize) -> Result<()> {
         if depth > self.depth.into() {
-            return Err(limit_exceeded(format!(
+            return Err(ErrorKind::LimitExceeded.because(format!(
                 "packages nest more than {} deep; --max-depth raises the limit",
                 self.depth
             )));
@@ -41,10 +40,10 @@ impl Limits {
     }
 
     /// A bomb is thus stopped long before it reaches `unpacked_size`.
-    pub(crate) fn check_expansion(&self, packed: u64, unpacked: u64) -> io::Result<()> {
+    pub(crate) fn check_expansion(&self, packed: u64, unpacked: u64) -> Result<()> {
         const ALLOWANCE: u64 = 1 << 30;
         if unpacked.saturating_sub(ALLOWANCE) > packed.saturating_mul(self.expansion) {
-            return Err(limit_exceeded(format!(
+            return Err(ErrorKind::LimitExceeded.because(format!(
                 "it unpacks to more than {} times its size, as a decompression bomb does (--max-expansion raises the limit)",
                 self.expansion
             )));
@@ -52,9 +51,9 @@ impl Limits {
         Ok(())
     }
 
-    pub(crate) fn check_members(&self, members: usize) -> io::Result<()> {
+    pub(crate) fn check_members(&self, members: usize) -> Result<()> {
         if members as u64 > self.members {
-            return Err(limit_exceeded(format!(
+            return Err(ErrorKind::LimitExceeded.because(format!(
                 "it has more than {} members (--max-members raises the limit)",
                 self.members
             )));
@@ -62,9 +61,9 @@ impl Limits {
         Ok(())
     }
 
-    pub(crate) fn check_unpacked_size(&self, size: u64) -> io::Result<()> {
+    pub(crate) fn check_unpacked_size(&self, size: u64) -> Result<()> {
         if size > self.unpacked_size {
-            return Err(limit_exceeded(format!(
+            return Err(ErrorKind::LimitExceeded.because(format!(
                 "it unpacks to more than {} bytes (--max-unpacked-size raises the limit)",
                 self.unpacked_size
             )));
@@ -90,12 +89,12 @@ impl Budget {
         }
     }
 
-    pub(crate) fn add_members(&self, count: u64) -> io::Result<()> {
+    pub(crate) fn add_members(&self, count: u64) -> Result<()> {
         self.limits
             .check_members(add(&self.members, count) as usize)
     }
 
-    pub(crate) fn add_unpacked(&self, size: u64) -> io::Result<()> {
+    pub(crate) fn add_unpacked(&self, size: u64) -> Result<()> {
         self.limits
             .check_unpacked_size(add(&self.unpacked_size, size))
     }

@@ -1,14 +1,12 @@
 //! The formats of lists of files and hashes: Python's RECORD and conda's paths.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io;
 use std::path::Path;
 
 use base64::Engine;
+use cuship_base::{Result, damaged, hex};
 use serde_json::{Value, json};
 use sha2::Digest as _;
-
-use crate::error::damaged;
 
 // The columns of a RECORD.
 const PATH_COLUMN: usize = 0;
@@ -49,10 +47,6 @@ impl Digest {
     }
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// The format of an installer's record.
 ///
 /// conda also lists the RECORD files that it installs, so Python's records are updated first.
@@ -91,7 +85,7 @@ impl Format {
         }
     }
 
-    pub(crate) fn files(self, record: &[u8]) -> io::Result<Vec<Listed>> {
+    pub(crate) fn files(self, record: &[u8]) -> Result<Vec<Listed>> {
         let mut files = Vec::new();
         match self {
             Self::Python => {
@@ -124,7 +118,7 @@ impl Format {
 
     /// The record with these digests, whose files are added if it lacks them. `None` if it already
     /// says just that.
-    pub(crate) fn update(self, record: &[u8], digests: &Digests) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn update(self, record: &[u8], digests: &Digests) -> Result<Option<Vec<u8>>> {
         match self {
             Self::Python => update_python(record, digests),
             Self::Conda => update_conda(record, digests),
@@ -132,7 +126,7 @@ impl Format {
     }
 }
 
-fn record_rows(record: &[u8]) -> io::Result<Vec<csv::StringRecord>> {
+fn record_rows(record: &[u8]) -> Result<Vec<csv::StringRecord>> {
     let reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -151,7 +145,7 @@ fn record_row(name: &str, digest: &Digest) -> csv::StringRecord {
     .into()
 }
 
-fn update_python(record: &[u8], digests: &Digests) -> io::Result<Option<Vec<u8>>> {
+fn update_python(record: &[u8], digests: &Digests) -> Result<Option<Vec<u8>>> {
     let old_rows = record_rows(record)?;
     let mut missing = present(digests);
     let mut rows = Vec::new();
@@ -176,10 +170,7 @@ fn update_python(record: &[u8], digests: &Digests) -> io::Result<Option<Vec<u8>>
 }
 
 /// A RECORD with each path as `renamed` gives it.
-pub(crate) fn rename_python(
-    record: &[u8],
-    renamed: impl Fn(&str) -> String,
-) -> io::Result<Vec<u8>> {
+pub(crate) fn rename_python(record: &[u8], renamed: impl Fn(&str) -> String) -> Result<Vec<u8>> {
     let mut rows = record_rows(record)?;
     for row in &mut rows {
         let rest = row.iter().skip(1).map(str::to_owned);
@@ -190,17 +181,17 @@ pub(crate) fn rename_python(
     write_rows(&rows)
 }
 
-fn write_rows(rows: &[csv::StringRecord]) -> io::Result<Vec<u8>> {
+fn write_rows(rows: &[csv::StringRecord]) -> Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new()
         .flexible(true)
         .from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row)?;
+        writer.write_record(row).map_err(damaged)?;
     }
-    writer.into_inner().map_err(csv::IntoInnerError::into_error)
+    writer.into_inner().map_err(damaged)
 }
 
-fn update_conda(record: &[u8], digests: &Digests) -> io::Result<Option<Vec<u8>>> {
+fn update_conda(record: &[u8], digests: &Digests) -> Result<Option<Vec<u8>>> {
     let old = parse_json(record, "conda's record")?;
     let mut document = old.clone();
     if let Some(Value::Array(paths)) = document.pointer_mut("/paths_data/paths") {
@@ -220,7 +211,7 @@ fn update_conda(record: &[u8], digests: &Digests) -> io::Result<Option<Vec<u8>>>
     Ok(Some(serde_json::to_vec_pretty(&document)?))
 }
 
-pub(crate) fn parse_json(text: &[u8], name: &str) -> io::Result<Value> {
+pub(crate) fn parse_json(text: &[u8], name: &str) -> Result<Value> {
     serde_json::from_slice(text).map_err(|error| damaged(format!("{name}: {error}")))
 }
 

@@ -1,14 +1,13 @@
 //! What becomes of one member: it is shown to the visitor, opened as a package, or passed over.
 
-use std::io;
 use std::sync::Mutex;
 
-use crate::compressed::inner_name;
-use crate::error::{kind_of, unsupported};
+use cuship_base::{ErrorKind, Result, lock, unsupported};
+
+use crate::compressed::{self, inner_name};
 use crate::kind::{Kind, placeholder_cause};
 use crate::package::{Job, Output, Processed};
-use crate::parallel::lock;
-use crate::{Change, ErrorKind, Member, Visitor, compressed, conda, deb, rpm, tarball, wheel};
+use crate::{Change, Member, Visitor, conda, deb, rpm, tarball, wheel};
 
 /// The hexadecimal digits of a SHA-256 hash.
 const DIGEST_LENGTH: usize = 64;
@@ -106,9 +105,9 @@ fn is_content_addressed(name: &str) -> bool {
 
 impl<V: Visitor> Job<'_, V> {
     /// Goes through the package that this job is about.
-    pub(crate) fn process(&self, kind: Kind, data: &[u8]) -> io::Result<Processed<V::Report>> {
+    pub(crate) fn process(&self, kind: Kind, data: &[u8]) -> Result<Processed<V::Report>> {
         if let Some(cause) = placeholder_cause(data) {
-            return Err(crate::error::damaged(cause));
+            return Err(cuship_base::damaged(cause));
         }
         if let Some(what) = kind.read_only_name().filter(|_| self.rewrites()) {
             return Err(unsupported(format!(
@@ -158,7 +157,7 @@ impl<V: Visitor> Job<'_, V> {
         &self,
         member: &Member,
         data: &[u8],
-    ) -> io::Result<(Found<V::Report>, Change)> {
+    ) -> Result<(Found<V::Report>, Change)> {
         let head = crate::visitor::head_of(data);
         if self.may_open(member, head)
             && let Some(kind) = Kind::of(&member.name, data)
@@ -184,12 +183,7 @@ impl<V: Visitor> Job<'_, V> {
         !self.visitor.wants(&inner, &head) && !Kind::may_be(&inner, &head)
     }
 
-    fn open(
-        &self,
-        member: &Member,
-        kind: Kind,
-        data: &[u8],
-    ) -> io::Result<(Found<V::Report>, Change)> {
+    fn open(&self, member: &Member, kind: Kind, data: &[u8]) -> Result<(Found<V::Report>, Change)> {
         let passed_over = Ok((Found::Nothing, Change::None));
         let name = self.full_name(&member.name);
         if self.is_mere_data(&name, kind, data) {
@@ -214,10 +208,10 @@ impl<V: Visitor> Job<'_, V> {
             Ok(processed) => processed,
             Err(error) => {
                 // The limits are those of the outermost package, which fails as a whole.
-                let stops_the_package = match kind_of(&error) {
+                let stops_the_package = match error.kind {
                     ErrorKind::Damaged | ErrorKind::Unsupported => false,
                     ErrorKind::LimitExceeded => self.depth > 0,
-                    ErrorKind::Io | ErrorKind::UnsafeOutput => true,
+                    _ => true,
                 };
                 if stops_the_package {
                     return Err(error);

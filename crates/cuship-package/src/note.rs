@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::error::At;
-use crate::staged::edit_shared;
-use crate::warnings::Warnings;
-use crate::{Error, Visitor};
+use cuship_base::{At, Error, Result};
+use cuship_disk::{Warnings, edit_shared};
+
+use crate::Visitor;
 
 /// The name of the file that records what a package or tree was pruned for.
 pub const NOTE_NAME: &str = "cuship-pruned.json";
@@ -80,7 +80,7 @@ impl<'n, V: Visitor> Note<'n, V> {
 
     /// Writes the note of a copy, which goes on from that of the `original`.
     pub(crate) fn write_for_copy(&self, original: &Path, changed: bool) -> Result<(), Error> {
-        let old = crate::Mapped::open(original).ok();
+        let old = cuship_disk::Mapped::open(original).ok();
         let new = self.visitor.note(old.as_deref(), changed);
         edit_shared(&self.path, self.warnings, |_| Ok(new.clone())).at(&self.path)
     }

@@ -1,20 +1,21 @@
 //! What all formats of package share: visiting the members, and holding their replacements.
 
 use std::collections::BTreeSet;
-use std::io::{self, Seek, Write};
+use std::io::{Seek, Write};
 use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Mutex;
+
+use cuship_base::{Fault, Result, heaviest_first, lock};
+use cuship_disk::{Mapped, Staged, Warnings};
 
 use crate::compression::Compression;
 use crate::destination::Target;
 use crate::limits::Budget;
 use crate::manifest::{Digest, Digests};
 use crate::nested::{Found, Skips, flatten};
-use crate::parallel::{heaviest_first, lock};
 use crate::visitor::head_of;
-use crate::warnings::Warnings;
-use crate::{Change, Mapped, Member, Staged, Visitor};
+use crate::{Change, Member, Visitor};
 
 /// A process may have only about 65,000 mappings. Replacements below this size are copied into
 /// one file and share its mapping; larger ones are too few to matter, and are spared the copy.
@@ -76,9 +77,9 @@ struct Visited<R> {
 
 impl<V: Visitor> Job<'_, V> {
     /// Unpacks a stream into a nameless file, within the limits.
-    pub(crate) fn unpack(&self, packed: &[u8], compression: Compression) -> io::Result<Mapped> {
+    pub(crate) fn unpack(&self, packed: &[u8], compression: Compression) -> Result<Mapped> {
         let limit = self.budget.unpacked_left().saturating_add(1);
-        let data = Mapped::spool(compression.decode(packed)?, limit, self.scratch)?;
+        let data = Staged::spool(compression.decode(packed)?, limit, self.scratch)?;
         self.budget.add_unpacked(data.len() as u64)?;
         Ok(data)
     }
@@ -88,7 +89,7 @@ impl<V: Visitor> Job<'_, V> {
         &self,
         members: Vec<Member>,
         contents: &[&[u8]],
-    ) -> io::Result<Processed<V::Report>> {
+    ) -> Result<Processed<V::Report>> {
         let visits = self.visit_all(members, |index, member| {
             let contents = contents[index];
             Ok(self.wants(member, head_of(contents)).then_some(contents))
@@ -103,8 +104,8 @@ impl<V: Visitor> Job<'_, V> {
     pub(crate) fn visit_all<D: Deref<Target = [u8]>>(
         &self,
         members: Vec<Member>,
-        open: impl Fn(usize, &Member) -> io::Result<Option<D>> + Sync,
-    ) -> io::Result<Visits<V::Report>> {
+        open: impl Fn(usize, &Member) -> Result<Option<D>> + Sync,
+    ) -> Result<Visits<V::Report>> {
         self.visitor
             .expect(members.iter().map(|member| member.size).sum());
         let shared = Mutex::new(None);
@@ -118,7 +119,7 @@ impl<V: Visitor> Job<'_, V> {
                     None => None,
                 };
                 self.visitor.advance(member.size);
-                io::Result::Ok(visited)
+                Ok::<_, Fault>(visited)
             },
         );
 
@@ -150,7 +151,7 @@ impl<V: Visitor> Job<'_, V> {
         member: &Member,
         data: &[u8],
         shared: &Mutex<Option<Staged>>,
-    ) -> io::Result<Visited<V::Report>> {
+    ) -> Result<Visited<V::Report>> {
         let (found, change) = self.examine(member, data)?;
         let replacement = match &change {
             Change::Replace(staged) => Some(self.hold(staged, shared)?),
@@ -165,7 +166,7 @@ impl<V: Visitor> Job<'_, V> {
     }
 
     /// Keeps the contents of `staged` without its descriptor.
-    fn hold(&self, staged: &Staged, shared: &Mutex<Option<Staged>>) -> io::Result<Replacement> {
+    fn hold(&self, staged: &Staged, shared: &Mutex<Option<Staged>>) -> Result<Replacement> {
         let contents = staged.map()?;
         if contents.len() >= OWN_MAPPING_SIZE {
             return Ok(Replacement::Own(contents));
@@ -186,8 +187,8 @@ impl<V: Visitor> Job<'_, V> {
         &self,
         changed: bool,
         failed: bool,
-        write: impl FnOnce() -> io::Result<Staged>,
-    ) -> io::Result<Output> {
+        write: impl FnOnce() -> Result<Staged>,
+    ) -> Result<Output> {
         // The visitor has the last word on the input as a whole.
         let is_input = self.prefix.is_empty();
         if self.target.is_none() || (is_input && !self.visitor.may_write()) {

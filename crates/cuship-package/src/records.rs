@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::io;
 use std::path::{Path, PathBuf};
+
+use cuship_base::Result;
+use cuship_disk::paths::normalize;
 
 use crate::Member;
 use crate::manifest::{self, Digest, Digests, Format};
 use crate::package::{Job, Visits};
-use crate::paths::normalize;
 
 /// The members that are records, with their indices, in the order in which to update them.
 pub(crate) struct Records<'v>(Vec<(usize, &'v Member, Format)>);
@@ -39,9 +40,9 @@ impl<'v> Records<'v> {
     pub(crate) fn update<V>(
         &self,
         digests: &mut Digests,
-        read: impl Fn(usize) -> io::Result<Vec<u8>>,
+        read: impl Fn(usize) -> Result<Vec<u8>>,
         job: &Job<V>,
-    ) -> io::Result<Vec<(usize, Vec<u8>)>> {
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
         let mut by_path: HashMap<PathBuf, Option<Digest>> = HashMap::new();
         for (name, digest) in digests.iter() {
             by_path.insert(normalize(name.as_ref()), *digest);
@@ -74,7 +75,7 @@ fn update_one(
     member: &Member,
     format: Format,
     by_path: &HashMap<PathBuf, Option<Digest>>,
-) -> io::Result<Option<Vec<u8>>> {
+) -> Result<Option<Vec<u8>>> {
     let base = manifest::base(Path::new(&member.name));
     let mut digests = Digests::new();
     for file in format.files(record)? {

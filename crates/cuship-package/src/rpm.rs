@@ -1,10 +1,10 @@
 //! RPM packages: a lead, two headers, and a compressed cpio archive of the files to install.
 
 use std::collections::HashMap;
-use std::io;
+
+use cuship_base::{At, Result, damaged, unsupported};
 
 use crate::compression::Compression;
-use crate::error::{damaged, in_context, unsupported};
 use crate::package::{Job, Processed};
 use crate::{Member, Visitor};
 
@@ -40,12 +40,12 @@ struct Entry<'a> {
     end: usize,
 }
 
-pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Processed<V::Report>> {
+pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> Result<Processed<V::Report>> {
     let packed = payload(data)
         .ok_or_else(|| damaged("not an RPM package, or a truncated or damaged one"))?;
     let cpio = job
         .unpack(packed, Compression::by_magic(packed))
-        .map_err(|error| in_context("cannot unpack the payload", error))?;
+        .within("cannot unpack the payload")?;
     if !is_cpio(&cpio) {
         return Err(unsupported(
             "this form of RPM payload is not supported; unpack it with rpm2archive",

@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use cuship_disk::{Mapped, Staged};
+
 use crate::tarball::{BLOCK_SIZE, PaxRecords};
 use crate::visitor::HEAD_SIZE;
-use crate::{Mapped, Staged};
 
 pub(crate) const PAX_PREFIX: &str = "GNU.sparse.";
 

@@ -1,17 +1,17 @@
 //! Giving a wheel or a conda package a name of its own, so that it can be published beside its original.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
+use cuship_base::{At, Error, Result, damaged};
+use cuship_disk::{Mapped, Staged};
 use serde_json::Value;
 
 use crate::compression::Compression;
-use crate::error::{At, damaged};
 use crate::kind::Kind;
 use crate::limits::Budget;
 use crate::manifest::{self, Digest, Format};
 use crate::tarball::Tar;
-use crate::{Error, Limits, Mapped, Staged, conda, zip};
+use crate::{Limits, conda, zip};
 
 /// What tells a variant from its original.
 #[derive(Debug, Clone)]
@@ -95,7 +95,7 @@ impl Variant {
         name: &str,
         entries: &[zip::Entry],
         scratch: &Path,
-    ) -> io::Result<(String, Staged)> {
+    ) -> Result<(String, Staged)> {
         let mut fields: Vec<String> = name.split('-').map(str::to_owned).collect();
         let top = |entry: &zip::Entry| {
             Some(
@@ -149,7 +149,7 @@ impl Variant {
         Ok((fields.join("-"), staged))
     }
 
-    fn with_local_version(&self, metadata: &[u8]) -> io::Result<Vec<u8>> {
+    fn with_local_version(&self, metadata: &[u8]) -> Result<Vec<u8>> {
         let text =
             str::from_utf8(metadata).map_err(|error| damaged(format!("METADATA: {error}")))?;
         let Some(line) = text.lines().find(|line| line.starts_with("Version:")) else {
@@ -166,7 +166,7 @@ impl Variant {
         entries: &[zip::Entry],
         budget: &Budget,
         scratch: &Path,
-    ) -> io::Result<(String, Staged)> {
+    ) -> Result<(String, Staged)> {
         let info = entries
             .iter()
             .find(|entry| entry.name.starts_with(b"info-"));
@@ -198,8 +198,8 @@ impl Variant {
         compression: Compression,
         budget: &Budget,
         scratch: &Path,
-    ) -> io::Result<(String, Staged)> {
-        let data = Mapped::spool(compression.decode(packed)?, budget.unpacked_left(), scratch)?;
+    ) -> Result<(String, Staged)> {
+        let data = Staged::spool(compression.decode(packed)?, budget.unpacked_left(), scratch)?;
         let tar = Tar::of_unpacked(data.into(), compression, budget)?;
         let text = tar
             .read(conda::INDEX)

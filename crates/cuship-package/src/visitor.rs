@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Staged;
+use cuship_disk::Staged;
 
 /// How many bytes of a member [`Visitor::wants`] gets to see: enough for a tar header.
 pub(crate) const HEAD_SIZE: usize = 512;

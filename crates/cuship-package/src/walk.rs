@@ -2,19 +2,18 @@
 
 use std::path::Path;
 
-use crate::attributes::{Attributes, Node, Transfer};
+use cuship_base::{At, Error, Result};
+use cuship_disk::attributes::{Attributes, Node, Transfer};
+use cuship_disk::{OpenFile, Staged, Warnings, partial, paths};
+
 use crate::destination::Target;
-use crate::error::At;
 use crate::installed::{self, Seen};
 use crate::kind::Kind;
 use crate::limits::Budget;
-use crate::mapped::Input;
 use crate::nested::{Skipped, Skips};
 use crate::note::Note;
 use crate::package::{Job, Output, Processed};
-use crate::warnings::Warnings;
-use crate::{Change, Container, Error, Limits, Member, Staged, Visitor};
-use crate::{Image, ImageOptions, image, partial, paths, tree};
+use crate::{Change, Container, Image, ImageOptions, Limits, Member, Visitor, image, tree};
 
 /// The result of a walk.
 #[derive(Debug)]
@@ -42,7 +41,7 @@ pub struct Walked<R> {
 /// there with their replacements. Each output file appears whole or not at all.
 ///
 /// An unsafe destination is refused before anything is read, with
-/// [`ErrorKind::UnsafeOutput`](crate::ErrorKind::UnsafeOutput): a link, another name for the input,
+/// [`ErrorKind::UnsafeOutput`](cuship_base::ErrorKind::UnsafeOutput): a link, another name for the input,
 /// a place inside the input, or a name that stands for another kind of package.
 pub fn walk<V: Visitor>(
     path: &Path,
@@ -80,7 +79,7 @@ pub fn walk<V: Visitor>(
         depth: 1,
     };
 
-    let input = Input::open(path).at(path)?;
+    let input = OpenFile::open(path).at(path)?;
     let data = input.map().at(path)?;
     let kind = Kind::of(&path.to_string_lossy(), &data);
     let processed = match kind {
@@ -140,12 +139,12 @@ fn process_file<V: Visitor>(data: &[u8], job: &Job<V>) -> Processed<V::Report> {
     }
 }
 
-fn attributes_of(input: &Input) -> Attributes {
+fn attributes_of(input: &OpenFile) -> Attributes {
     Attributes::with_metadata(Node::Open(&input.file), input.metadata.clone())
 }
 
 fn write_elsewhere<V>(
-    input: &Input,
+    input: &OpenFile,
     replacement: Option<Staged>,
     output: &Path,
     job: &Job<V>,
@@ -158,19 +157,21 @@ fn write_elsewhere<V>(
         ),
     };
     input.check_unchanged().at(input.path)?;
-    staged.persist(
-        &[output.to_owned()],
-        &attributes_of(input),
-        transfer,
-        job.warnings,
-    )?;
+    staged
+        .persist(
+            &[output.to_owned()],
+            &attributes_of(input),
+            transfer,
+            job.warnings,
+        )
+        .at(output)?;
     Ok(())
 }
 
 /// Replaces the file at `path`. If an installer put it there, also writes its distribution's note
 /// and updates its record, and returns the errors of those.
 fn replace<V: Visitor>(
-    input: &Input,
+    input: &OpenFile,
     replacement: Option<Staged>,
     path: &Path,
     job: &Job<V>,
@@ -199,7 +200,7 @@ fn replace<V: Visitor>(
                 // Takes the early note back. The first error is the one to tell.
                 let _ = note.write(false);
             }
-            return Err(error);
+            return Err(error).at(path);
         }
         if let Ok(link_target) = link_target {
             let message = format!(

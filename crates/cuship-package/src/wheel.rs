@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
+
+use cuship_base::Result;
+use cuship_disk::Staged;
 
 use crate::manifest::{self, Digest, Digests, Format};
 use crate::package::{Job, Processed, Visits};
 use crate::records::Records;
 use crate::visitor::HEAD_SIZE;
 use crate::zip::{self, Entry};
-use crate::{Member, NOTE_NAME, Staged, Visitor};
+use crate::{Member, NOTE_NAME, Visitor};
 
 /// What a wheel adds to the name of its RECORD for a signature of it.
 const SIGNATURE_SUFFIXES: [&str; 2] = [".jws", ".p7s"];
@@ -31,7 +33,7 @@ struct Zip<'z> {
 /// New contents, by the index of the entry.
 type Replacements<'r> = BTreeMap<usize, Cow<'r, [u8]>>;
 
-pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> io::Result<Processed<V::Report>> {
+pub(crate) fn process<V: Visitor>(data: &[u8], job: &Job<V>) -> Result<Processed<V::Report>> {
     let entries = zip::entries(data, job.budget)?;
     let members = (0..entries.len())
         .filter(|&index| entries[index].is_file)
@@ -54,7 +56,7 @@ impl Zip<'_> {
         &self.entries[self.members[index]]
     }
 
-    fn visit<V: Visitor>(&self, job: &Job<V>) -> io::Result<Visits<V::Report>> {
+    fn visit<V: Visitor>(&self, job: &Job<V>) -> Result<Visits<V::Report>> {
         let mut members = Vec::new();
         for &index in &self.members {
             let entry = &self.entries[index];
@@ -107,7 +109,7 @@ impl Zip<'_> {
         &self,
         visits: &'v Visits<V::Report>,
         job: &Job<V>,
-    ) -> io::Result<Replacements<'v>> {
+    ) -> Result<Replacements<'v>> {
         let mut replacements = Replacements::new();
         for (index, contents) in visits.replaced() {
             replacements.insert(self.members[index], contents.into());
@@ -122,7 +124,7 @@ impl Zip<'_> {
         Ok(replacements)
     }
 
-    fn write<V: Visitor>(&self, visits: &Visits<V::Report>, job: &Job<V>) -> io::Result<Staged> {
+    fn write<V: Visitor>(&self, visits: &Visits<V::Report>, job: &Job<V>) -> Result<Staged> {
         let mut replacements = self.replacements(visits, job)?;
         if self.entries.iter().any(is_signature) {
             let message = "its signature no longer holds; sign it again";

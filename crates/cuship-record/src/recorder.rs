@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
+use cuship_disk::Mapped;
 use cuship_elf::{Elf, PT_INTERP};
-use cuship_package::Mapped;
 use rayon::prelude::*;
 use tempfile::TempDir;
 

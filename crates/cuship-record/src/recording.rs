@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
-use cuship_package::{Generated, read_text};
+use cuship_disk::read_text;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -95,7 +95,7 @@ impl Recording {
         }
     }
 
-    /// Reads what [`Self::save`] wrote.
+    /// Reads what [`Self::to_json`] gave.
     pub fn load(path: &Path) -> io::Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -113,9 +113,8 @@ impl Recording {
         serde_json::from_str(&text).map_err(damaged)
     }
 
-    /// Replaces only an empty file or another recording.
-    pub fn save(&self, path: &Path) -> io::Result<()> {
-        let text = serde_json::to_string_pretty(self)? + "\n";
-        Generated::Recording.write(path, text.as_bytes())
+    /// The contents of its file.
+    pub fn to_json(&self) -> io::Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 }

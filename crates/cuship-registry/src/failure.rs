@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use cuship_base::{ErrorKind, Fault, damaged};
 use oci_client::errors::{OciDistributionError as ClientError, OciErrorCode};
 
 const MOST_RETRIES: u32 = 4;
@@ -17,20 +18,6 @@ const FORBIDDEN: u16 = 403;
 const NOT_FOUND: u16 = 404;
 const REQUEST_TIMEOUT: u16 = 408;
 const TOO_MANY_REQUESTS: u16 = 429;
-
-/// Why a registry did not do what was asked.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// It could not be reached, or said no.
-    #[error("{0}")]
-    Refused(String),
-    /// It sent something other than what was asked for.
-    #[error("{0}")]
-    Damaged(String),
-    /// What it sent could not be stored.
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-}
 
 /// How one attempt ended.
 #[derive(Debug)]
@@ -71,24 +58,22 @@ impl Failure {
     }
 
     /// `denial` is what to say if access was denied.
-    pub(crate) fn into_error(self, denial: &str, secret: Option<&str>) -> Error {
+    pub(crate) fn into_error(self, denial: &str, secret: Option<&str>) -> Fault {
         let clean = |text: String| match secret {
             Some(secret) if !secret.is_empty() => text.replace(secret, "***"),
             _ => text,
         };
         let attempts = MOST_RETRIES + 1;
         match self {
-            Self::Passing(cause) => {
-                Error::Refused(format!("{} ({attempts} attempts)", clean(cause)))
-            }
-            Self::Throttled => Error::Refused(format!(
+            Self::Passing(cause) => refused(format!("{} ({attempts} attempts)", clean(cause))),
+            Self::Throttled => refused(format!(
                 "the registry answered 429, too many requests ({attempts} attempts); try again later"
             )),
-            Self::Unauthorized => Error::Refused(denial.to_owned()),
-            Self::NotFound => Error::Refused("the registry does not have it".into()),
-            Self::Damaged(cause) => Error::Damaged(clean(cause)),
-            Self::Final(cause) => Error::Refused(clean(cause)),
-            Self::Io(error) => Error::Io(error),
+            Self::Unauthorized => refused(denial.to_owned()),
+            Self::NotFound => refused("the registry does not have it".into()),
+            Self::Damaged(cause) => damaged(clean(cause)),
+            Self::Final(cause) => refused(clean(cause)),
+            Self::Io(error) => error.into(),
         }
     }
 }
@@ -142,4 +127,9 @@ impl From<ClientError> for Failure {
             other => Self::Final(other.to_string()),
         }
     }
+}
+
+/// The registry could not be reached, or said no.
+pub(crate) fn refused(message: String) -> Fault {
+    ErrorKind::Io.because(message)
 }

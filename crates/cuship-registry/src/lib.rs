@@ -10,7 +10,8 @@ mod failure;
 mod handshake;
 mod repository;
 
-pub use failure::Error;
+use cuship_base::Fault;
+use failure::refused;
 pub use repository::Repository;
 
 /// How far a registry is trusted.
@@ -23,13 +24,13 @@ pub struct Trust<'t> {
 }
 
 /// An image's name with all that Docker leaves out, such as `docker.io/library/app:latest`.
-pub fn full_name(name: &str) -> Result<String, Error> {
+pub fn full_name(name: &str) -> Result<String, Fault> {
     Ok(parse_reference(name)?.whole())
 }
 
-fn parse_reference(name: &str) -> Result<oci_client::Reference, Error> {
+fn parse_reference(name: &str) -> Result<oci_client::Reference, Fault> {
     name.parse().map_err(|error| {
-        Error::Refused(format!(
+        refused(format!(
             "not an image reference such as docker://HOST/NAME:TAG: {error}"
         ))
     })

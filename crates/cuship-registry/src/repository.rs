@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use cuship_base::Fault;
 use futures_util::{StreamExt, stream};
 use oci_client::client::{BlobResponse, ClientConfig};
 use oci_client::errors::DigestError;
@@ -20,8 +21,8 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use tokio::runtime::Runtime;
 
-use crate::failure::{Failure, root_cause};
-use crate::{Error, Trust, credentials, handshake, parse_reference};
+use crate::failure::{Failure, refused, root_cause};
+use crate::{Trust, credentials, handshake, parse_reference};
 
 const MANIFEST_TYPES: [&str; 4] = [
     OCI_IMAGE_INDEX_MEDIA_TYPE,
@@ -74,10 +75,10 @@ fn retry<T>(
 
 impl Repository {
     /// Reaches the registry of `HOST/NAME:TAG`, and logs in.
-    pub fn connect(name: &str, trust: Trust, will_push: bool) -> Result<Self, Error> {
+    pub fn connect(name: &str, trust: Trust, will_push: bool) -> Result<Self, Fault> {
         let reference = parse_reference(name)?;
         if will_push && reference.digest().is_some() {
-            return Err(Error::Refused(
+            return Err(refused(
                 "an output needs a tag, since its digest is not known yet".into(),
             ));
         }
@@ -107,7 +108,7 @@ impl Repository {
                 user_agent: USER_AGENT,
                 ..ClientConfig::default()
             };
-            Client::try_from(config).map_err(|error| Error::Refused(root_cause(&error)))
+            Client::try_from(config).map_err(|error| refused(root_cause(&error)))
         };
         let repository = Self {
             client: client(Some(READ_TIMEOUT))?,
@@ -121,7 +122,7 @@ impl Repository {
         Ok(repository)
     }
 
-    fn log_in(&self, will_push: bool) -> Result<(), Error> {
+    fn log_in(&self, will_push: bool) -> Result<(), Fault> {
         let operation = if will_push {
             RegistryOperation::Push
         } else {
@@ -145,11 +146,11 @@ impl Repository {
         })
     }
 
-    fn request<T>(&self, attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Error> {
+    fn request<T>(&self, attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Fault> {
         retry(&self.runtime, || 0, attempt).map_err(|failure| self.explain(failure))
     }
 
-    fn explain(&self, failure: Failure) -> Error {
+    fn explain(&self, failure: Failure) -> Fault {
         let secret = match &self.auth {
             RegistryAuth::Basic(_, secret) => Some(secret.as_str()),
             _ => None,
@@ -181,7 +182,7 @@ impl Repository {
     }
 
     /// The manifest with this digest, or else the one that was named.
-    pub fn manifest(&self, digest: Option<&str>) -> Result<Vec<u8>, Error> {
+    pub fn manifest(&self, digest: Option<&str>) -> Result<Vec<u8>, Fault> {
         let reference = self.at(digest);
         self.request(async || {
             let (manifest, _) = self
@@ -222,7 +223,7 @@ impl Repository {
         size: u64,
         file: &File,
         advance: impl Fn(u64),
-    ) -> Result<(), Error> {
+    ) -> Result<(), Fault> {
         let (position, reported) = (Cell::new(0), Cell::new(0));
         let attempt = async || {
             let (client, reference) = (&self.client, &self.reference);
@@ -281,7 +282,7 @@ impl Repository {
     }
 
     /// Whether the repository has a blob, or can take it over from `source` without an upload.
-    pub fn has_or_mounts(&self, digest: &str, source: Option<&Self>) -> Result<bool, Error> {
+    pub fn has_or_mounts(&self, digest: &str, source: Option<&Self>) -> Result<bool, Fault> {
         if self.request(async || Ok(self.client.blob_exists(&self.reference, digest).await?))? {
             return Ok(true);
         }
@@ -300,7 +301,7 @@ impl Repository {
         digest: &str,
         blob: impl AsRef<[u8]> + Send + 'static,
         advance: impl Fn(u64),
-    ) -> Result<(), Error> {
+    ) -> Result<(), Fault> {
         let (blob, reported) = (Bytes::from_owner(blob), Cell::new(0));
         let size = blob.len();
         self.request(async || {
@@ -341,7 +342,7 @@ impl Repository {
         digest: Option<&str>,
         media_type: &str,
         manifest: &[u8],
-    ) -> Result<(), Error> {
+    ) -> Result<(), Fault> {
         let reference = self.at(digest);
         self.request(async || {
             let media_type = media_type

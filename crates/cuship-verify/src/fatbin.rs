@@ -207,9 +207,7 @@ pub(crate) fn verify(old: &[u8], plan: &FatbinPlan, new: &[u8], limit: u64) -> R
     let (Some(old), Some(new)) = (entries(old), entries(new)) else {
         reject!("the entries of the fatbin from {place:#x} do not add up");
     };
-    if plan.fates.contains(&Fate::Unchecked) {
-        return Ok(());
-    }
+
     let kept: Vec<usize> = (0..plan.fates.len())
         .filter(|&index| plan.fates[index] != Fate::Drop)
         .collect();
@@ -219,7 +217,7 @@ pub(crate) fn verify(old: &[u8], plan: &FatbinPlan, new: &[u8], limit: u64) -> R
     let is_intact = |index: usize, after: &Entry| {
         let before = &old[index];
         let codec = match plan.fates[index] {
-            Fate::Keep | Fate::Drop | Fate::Unchecked => {
+            Fate::Keep | Fate::Drop => {
                 return before.description == after.description
                     && before.header == after.header
                     && before.payload == after.payload;

@@ -95,8 +95,6 @@ pub enum Fate {
     StoreLz4,
     /// It stays, and is stored with zstd.
     StoreZstd,
-    /// The caller answers for the images of this fatbin, which may now be any.
-    Unchecked,
 }
 
 /// How the output departs from the plan.

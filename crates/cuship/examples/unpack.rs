@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use cuship_binary::Binary;
+use cuship_disk::Mapped;
 use cuship_fatbin::Unpacker;
-use cuship_package::Mapped;
 use rayon::prelude::*;
 
 fn main() -> Result<()> {

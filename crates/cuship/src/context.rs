@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Driver, GpuSet};
+use cuship_base::{Progress, first_few, plural};
 use cuship_core::inventory::{Depth, Inventory};
-use cuship_core::{Patterns, Progress, ReadOptions, Unread, first_few, plural};
+use cuship_core::{Patterns, ReadOptions, Unread};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::settings::{Settings, Size};

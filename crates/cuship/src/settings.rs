@@ -92,7 +92,7 @@ impl Settings {
     }
 
     fn read(path: &Path) -> Result<Option<Self>> {
-        let text = cuship_package::read_text(path).with_context(|| path.display().to_string())?;
+        let text = cuship_disk::read_text(path).with_context(|| path.display().to_string())?;
         let parsed = Self::parse(path, &text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let newlines = text.bytes().take(offset).filter(|&byte| byte == b'\n');

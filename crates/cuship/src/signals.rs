@@ -77,11 +77,11 @@ fn watch(mut pipe: PipeReader) {
     if pipe.read_exact(&mut number).is_err() {
         return;
     }
-    cuship_package::abandon_output();
+    cuship_disk::abandon_output();
     match FAULT.load(Ordering::SeqCst) {
         0 => die_of(number[0].into()),
         address => {
-            let place = match cuship_package::path_mapped_at(address) {
+            let place = match cuship_disk::path_mapped_at(address) {
                 Some(path) => path.display().to_string(),
                 None => "a file".to_owned(),
             };

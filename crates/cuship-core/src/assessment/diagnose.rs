@@ -2,13 +2,13 @@
 
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, Gpu, GpuSet, Sm, Toolkit};
+use cuship_base::{human_bytes, plural};
 use cuship_fatbin::Codec;
 
 use super::DeviceFile;
 use crate::compat::Diagnosis;
 use crate::coverage::{Answer, Cause, Need, Support, describe_as};
 use crate::inventory::File;
-use crate::{human_bytes, plural};
 
 const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
 

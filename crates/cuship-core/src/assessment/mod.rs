@@ -12,13 +12,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cuship_arch::{Driver, GpuSet, Sm};
+use cuship_base::{first_few, human_bytes, plural};
 use rayon::prelude::*;
 
 use crate::compat::{Diagnosis, Role};
 use crate::coverage::{Answer, Coverage, Support};
 use crate::inventory::{File, Input};
 use crate::precompile::ptx_at_stake;
-use crate::{first_few, human_bytes, plural};
 use diagnose::Stage;
 
 /// A file with CUDA code.
@@ -256,7 +256,7 @@ impl<'a> Assessment<'a> {
 pub(crate) fn stub_note<'f>(files: impl Iterator<Item = &'f File>) -> Option<String> {
     let names: Vec<&str> = files
         .filter(|file| file.is_stub)
-        .map(|file| crate::file_name(&file.name))
+        .map(|file| cuship_base::file_name(&file.name))
         .collect();
     (!names.is_empty()).then(|| {
         format!(

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use cuship_base::{Error, invalid};
 use serde::{Deserialize, Serialize};
 
 use super::Finding;
-use crate::{Error, symbol};
+use crate::symbol;
 
 const VERSION: u32 = 1;
 
@@ -50,7 +51,7 @@ impl Baseline {
 
     /// Reads what [`Self::save`] wrote, in this release or an earlier one.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let fail = |cause: String| Error::new(path.display(), cause);
+        let fail = |cause: String| invalid(cause).at(path.display());
         let baseline: Self = serde_json::from_str(&crate::read_text(path)?).map_err(|error| {
             fail(format!(
                 "not a baseline that --write-baseline wrote: {error}"
@@ -66,11 +67,11 @@ impl Baseline {
     /// Writes sorted JSON, so that changes review well. The file is replaced atomically.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
         let text = serde_json::to_string_pretty(self)
-            .map_err(|error| Error::new(path.display(), error))?
+            .map_err(|error| invalid(error).at(path.display()))?
             + "\n";
         cuship_package::Generated::Baseline
             .write(path, text.as_bytes())
-            .map_err(|error| Error::new(path.display(), error))
+            .map_err(|error| invalid(error).at(path.display()))
     }
 
     pub(super) fn holds(&self, finding: &Finding) -> bool {

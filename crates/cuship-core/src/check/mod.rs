@@ -10,7 +10,7 @@
 //! for finding in &report.findings {
 //!     println!("{}: {}", finding.places[0], finding.message());
 //! }
-//! # Ok::<(), cuship_core::Error>(())
+//! # Ok::<(), cuship_base::Error>(())
 //! ```
 
 mod baseline;
@@ -26,18 +26,18 @@ use std::fmt;
 use std::path::PathBuf;
 
 use cuship_arch::{Driver, GpuSet, Version};
+use cuship_base::{Error, invalid};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::inventory::Depth;
-use crate::{Error, Patterns, ReadOptions, symbol};
+use crate::{Patterns, ReadOptions, symbol};
+use subject::Subject;
 
 pub use baseline::Baseline;
 pub use causes::Cause;
 pub use programs::{BuildTree, Target};
 pub use rules::RULES;
-
-use subject::Subject;
 
 /// One kind of fault.
 pub struct Rule {
@@ -59,11 +59,8 @@ impl Rule {
         if let Some(rule) = RULES.iter().find(|rule| rule.name == name) {
             return Ok(rule);
         }
-        let known = crate::first_few(RULES.iter().map(|rule| rule.name), usize::MAX);
-        Err(Error::new(
-            format!("`{name}`"),
-            format!("not a rule; the rules are {known}"),
-        ))
+        let known = cuship_base::first_few(RULES.iter().map(|rule| rule.name), usize::MAX);
+        Err(invalid(format!("not a rule; the rules are {known}")).at(format!("`{name}`")))
     }
 }
 

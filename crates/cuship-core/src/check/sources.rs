@@ -108,7 +108,7 @@ impl Sources {
         let text = self
             .0
             .entry(path.to_owned())
-            .or_insert_with(|| cuship_package::read_text(path).unwrap_or_default());
+            .or_insert_with(|| cuship_disk::read_text(path).unwrap_or_default());
         let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
         let is_wanted = |&start: &usize| {
             let (before, after) = (&text[..start], &text[start + name.len()..]);

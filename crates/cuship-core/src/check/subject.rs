@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use cuship_arch::{Driver, GpuSet, Sm};
+use cuship_base::{Error, Fault};
 use cuship_binary::{Binary, Format};
 use cuship_fatbin::Unpacker;
 use cuship_package::{Container, Member};
@@ -15,13 +16,13 @@ use super::programs::{self, Program};
 use super::rules::unsafe_prefixes;
 use super::sources::lines_in;
 use super::{Config, Place};
+use crate::ReadOptions;
 use crate::assessment::{Assessment, without_variant};
 use crate::compat::Role;
 use crate::coverage::Coverage;
 use crate::inventory::{Depth, File, Input, PlacedFatbin};
 use crate::libraries::LoaderNeeds;
 use crate::scan::{Done, Task, scan};
-use crate::{Error, Fault, ReadOptions};
 
 /// One path that was named.
 pub(super) struct Package {

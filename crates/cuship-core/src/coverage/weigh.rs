@@ -387,7 +387,7 @@ fn describe_codes(codes: BTreeSet<Code>) -> String {
     if codes.is_empty() {
         "no images".into()
     } else {
-        crate::first_few(codes, 16)
+        cuship_base::first_few(codes, 16)
     }
 }
 

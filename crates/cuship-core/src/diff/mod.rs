@@ -118,8 +118,8 @@ impl Promises {
             gpus: Vec::new(),
             detail: format!(
                 "the {what} grew by {}, and may grow by {}",
-                crate::human_bytes(new - old),
-                crate::human_bytes(allowed)
+                cuship_base::human_bytes(new - old),
+                cuship_base::human_bytes(allowed)
             ),
             is_accepted: false,
         })

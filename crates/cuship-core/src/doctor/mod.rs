@@ -6,6 +6,7 @@ mod machine;
 
 use std::path::{Path, PathBuf};
 
+use cuship_base::{Error, Fault, invalid};
 use cuship_binary::Binary;
 use cuship_package::{Container, Member};
 use serde::Serialize;
@@ -15,9 +16,9 @@ use crate::compat::Diagnosis;
 use crate::coverage::Answer;
 use crate::inventory::{Depth, File, Input};
 use crate::scan::{Done, Scanned, Task, scan};
-use crate::{Error, Fault, ReadOptions, Unread};
-
+use crate::{ReadOptions, Unread};
 use libraries::Root;
+
 pub(crate) use libraries::copies_in;
 pub use machine::Machine;
 
@@ -77,10 +78,7 @@ pub fn examine(
     for path in paths {
         let container = Container::of(path);
         if container.is_package() && container != Container::Image {
-            return Err(Error::new(
-                path.display(),
-                "doctor examines installed files; for a package, use `cuship compat` and `cuship check`",
-            ));
+            return Err(invalid("doctor examines installed files; for a package, use `cuship compat` and `cuship check`").at(path.display()));
         }
         let mut scanned = scan(path, None, options, &reader)?;
         report.errors.append(&mut scanned.errors);

@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use cuship_arch::{Kind, Sm, select};
+use cuship_base::{Error, Fault};
 use cuship_binary::{Binary, Cpu, FatbinId, Format};
+use cuship_disk::Staged;
 use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::{Entry, Unpacker};
-use cuship_package::{Container, Member, Staged};
+use cuship_package::{Container, Member};
 use rayon::prelude::*;
 
 use super::installed::{self, Owners};
 use super::names::Names;
 use super::{Contents, Fatbin, File, Function, Image, Input, Inventory, Object, Section};
+use crate::ReadOptions;
 use crate::prune::Note;
 use crate::scan::{Scanned, Task, scan, with_unpackers};
-use crate::{Error, Fault, ReadOptions};
 
 /// Which images to unpack.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -436,7 +438,7 @@ struct HostSide {
 
 impl HostSide {
     fn of_pack(data: &[u8]) -> Result<Self, Fault> {
-        let pack = cuship_pack::Pack::parse(data)?;
+        let pack = cuship_pack::Pack::parse(data).map_err(cuship_base::damaged)?;
         let fragments = pack.fragments().iter();
         Ok(Self {
             sources: fragments

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use cuship_base::{Error, invalid};
 use serde::{Deserialize, Serialize};
 
 use super::{Input, Inventory};
-use crate::Error;
 
 const VERSION: u32 = 1;
 
@@ -25,13 +25,13 @@ impl Inventory {
         cuship_package::Generated::Inventory
             .write(
                 path,
-                &json.map_err(|error| Error::new(path.display(), error))?,
+                &json.map_err(|error| invalid(error).at(path.display()))?,
             )
-            .map_err(|error| Error::new(path.display(), error))
+            .map_err(|error| invalid(error).at(path.display()))
     }
 
     pub(super) fn load(path: &Path) -> Result<Self, Error> {
-        let fail = |cause: String| Error::new(path.display(), cause);
+        let fail = |cause: String| invalid(cause).at(path.display());
         let text = crate::read_text(path)?;
         let unusable = |error| {
             fail(format!(

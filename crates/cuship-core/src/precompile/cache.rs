@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use cuship_package::ScratchDirectory;
+use cuship_disk::ScratchDirectory;
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_128;
 

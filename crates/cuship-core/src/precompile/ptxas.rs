@@ -6,10 +6,10 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use cuship_arch::{Driver, Target, Toolkit, Version};
-use cuship_package::ScratchDirectory;
+use cuship_base::{Error, Fault, first_few, invalid};
+use cuship_disk::ScratchDirectory;
 
 use super::{Blocked, Obstacle, arch_name};
-use crate::{Error, first_few};
 
 /// One installed ptxas.
 #[derive(Debug, Clone)]
@@ -23,7 +23,7 @@ pub struct Ptxas {
 impl Ptxas {
     /// Runs the program, to learn its release.
     pub fn at(path: &Path) -> Result<Self, Error> {
-        let fail = |error| Error::at(path.display(), error);
+        let fail = |error| Fault::from(error).at(path.display());
         let absolute = std::path::absolute(path).map_err(fail)?;
         let output = Command::new(&absolute)
             .arg("--version")
@@ -45,7 +45,7 @@ impl Ptxas {
                 release,
                 banner,
             }),
-            None => Err(Error::new(path.display(), "it is not NVIDIA's ptxas")),
+            None => Err(invalid("it is not NVIDIA's ptxas").at(path.display())),
         }
     }
 

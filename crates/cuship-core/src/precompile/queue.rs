@@ -8,12 +8,13 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cuship_arch::{Driver, Target};
+use cuship_base::{Error, Fault};
 use cuship_fatbin::Entry;
 use sha2::{Digest, Sha256};
 
 use super::cache::Cache;
 use super::{Blocked, Obstacle, Precompile, Ptxas, arch_name, options};
-use crate::{Error, ReadOptions};
+use crate::ReadOptions;
 
 /// How one module is to be compiled.
 #[derive(Clone)]
@@ -134,7 +135,7 @@ impl<'s> Queue<'s> {
         if waiting.is_empty() {
             return Ok(());
         }
-        let in_cache = |error| Error::at(self.cache.directory().display(), error);
+        let in_cache = |error| Fault::from(error).at(self.cache.directory().display());
         std::fs::create_dir_all(self.cache.directory()).map_err(in_cache)?;
         waiting.sort_by_key(|(_, module)| Reverse(module.length));
         let total = self.state().spool_size;
@@ -148,7 +149,7 @@ impl<'s> Queue<'s> {
             while let Some((key, module)) = next() {
                 match self
                     .compile(module)
-                    .map_err(|error| Error::at("ptxas", error))?
+                    .map_err(|error| Fault::from(error).at("ptxas"))?
                 {
                     Ok(cubin) => self.cache.put(key, &cubin).map_err(in_cache)?,
                     Err(message) => _ = self.state().failures.insert(key.clone(), message),

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuship_arch::select::Image;
 use cuship_arch::{Driver, Version};
+use cuship_base::Fault;
 use cuship_binary::{Binary, Hold};
+use cuship_disk::Mapped;
 use cuship_fatbin::{Codec, Entry};
-use cuship_package::Mapped;
 
 use super::Pruner;
 use super::plan::Plan;
-use crate::Fault;
 use crate::coverage::{Cause, Coverage, Need};
 use crate::precompile::{self, Blocked, Compiled, Job, LeftAsPtx, Obstacle, Queue, Wanted};
 use crate::scan::with_unpackers;

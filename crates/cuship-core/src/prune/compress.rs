@@ -7,11 +7,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuship_arch::Driver;
+use cuship_base::{Error, Fault, invalid};
 use cuship_binary::{Binary, FatbinId};
+use cuship_disk::Mapped;
 use cuship_fatbin::{Codec, Entry};
-use cuship_package::Mapped;
 
-use crate::{Error, Fault, ReadOptions};
+use crate::ReadOptions;
 
 /// How kept images are to be stored. By default, they stay as they are.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,13 +33,11 @@ impl Compression {
     pub(super) fn validate(&self) -> Result<(), Error> {
         match self.min_driver {
             Some(driver) if self.codec == Some(Codec::Zstd) && self.forbids_zstd() => {
-                Err(Error::new(
-                    "--compress zstd",
-                    format!(
-                        "zstd needs driver {}, but the oldest driver is to be {driver}",
-                        Driver::ZSTD
-                    ),
+                Err(invalid(format!(
+                    "zstd needs driver {}, but the oldest driver is to be {driver}",
+                    Driver::ZSTD
                 ))
+                .at("--compress zstd"))
             }
             _ => Ok(()),
         }

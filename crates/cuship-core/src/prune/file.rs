@@ -3,14 +3,14 @@
 use std::io;
 use std::path::Path;
 
+use cuship_base::{ErrorKind, Fault};
 use cuship_binary::{Binary, Hold, Splice};
+use cuship_disk::Staged;
 use cuship_fatbin::Codec;
-use cuship_package::Staged;
 
 use super::compress::Repacked;
 use super::plan::Plan;
 use super::{FileReport, Pruner};
-use crate::Fault;
 
 impl Pruner<'_> {
     pub(super) fn carry_out(
@@ -97,8 +97,11 @@ impl Pruner<'_> {
     }
 }
 
-pub(super) fn failed_verification(fault: impl ToString) -> cuship_binary::Error {
-    cuship_binary::Error::Verification(fault.to_string())
+pub(super) fn failed_verification(fault: impl ToString) -> Fault {
+    ErrorKind::Verification.because(format!(
+        "the rewritten file failed its check, so it was discarded: {}",
+        fault.to_string()
+    ))
 }
 
 pub(super) fn write(bytes: Splice, scratch: &Path) -> io::Result<Staged> {

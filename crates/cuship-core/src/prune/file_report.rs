@@ -147,7 +147,7 @@ impl FileReport {
 
     /// Whether its name is that of one of NVIDIA's libraries.
     pub fn is_from_nvidia(&self) -> bool {
-        crate::libraries::is_nvidias(crate::file_name(&self.name))
+        crate::libraries::is_nvidias(cuship_base::file_name(&self.name))
     }
 }
 

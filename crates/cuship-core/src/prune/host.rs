@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use cuship_base::Fault;
 use cuship_binary::{Binary, Splice, Stripped, Stub};
 use cuship_elf::Elf;
 
@@ -9,7 +10,6 @@ use super::Pruner;
 use super::file::{failed_verification, write};
 use super::report::{Fate, Outcome};
 use super::usage::{Candidate, Usage};
-use crate::Fault;
 use crate::scan::Done;
 
 impl Pruner<'_> {

@@ -19,15 +19,16 @@ mod usage;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cuship_base::{Error, Fault};
 use cuship_binary::{Binary, Format, is_strippable};
 use cuship_package::{Container, Member, Stamp};
 
+use crate::ReadOptions;
 use crate::inventory::File;
 use crate::libraries::is_nvidias;
 use crate::precompile::Queue;
 use crate::scan::{Done, Task, scan};
 use crate::size::{zstd_download_saving, zstd_saving};
-use crate::{Error, Fault, ReadOptions};
 use plan::Plan;
 use report::{Fate, Outcome};
 use survey::Survey;
@@ -38,7 +39,7 @@ pub use file_report::{Decision, FileReport, Loss, Stayed};
 pub use note::Note;
 pub use policy::{Caution, Policy, Reason};
 pub use report::{Leftovers, Report, Shrunk};
-pub(crate) use survey::Refusal;
+
 pub use usage::Usage;
 
 /// Prunes a file, package or directory into `destination`, which may be `path` itself. Without a
@@ -65,7 +66,7 @@ pub fn prune(
         .as_ref()
         .map(Queue::new)
         .transpose()
-        .map_err(|error| Error::at("TMPDIR", error))?;
+        .map_err(|error| Fault::from(error).at("TMPDIR"))?;
     let pruner = |is_writing, only_surveys| Pruner {
         queue: queue.as_ref(),
         policy,
@@ -80,7 +81,7 @@ pub fn prune(
         },
         survey: Mutex::default(),
     };
-    let refused = |refusal| Error::at(path.display(), refusal);
+    let refused = |refusal: Fault| refusal.at(path.display());
     let mut stubs = Default::default();
     // A directory is written file by file, so it has to be judged first.
     let is_judged_first = container == Container::Directory && policy.may_be_refused();
@@ -124,7 +125,7 @@ impl Pruner<'_> {
     }
 
     /// `texts` holds the notes inside the input.
-    fn judge(&self, texts: &[(String, Vec<u8>)]) -> Result<Vec<cuship_arch::Sm>, Refusal> {
+    fn judge(&self, texts: &[(String, Vec<u8>)]) -> Result<Vec<cuship_arch::Sm>, Fault> {
         let inside = texts
             .iter()
             .filter_map(|(name, text)| Note::read(name, text));
@@ -211,7 +212,7 @@ impl Task for Pruner<'_> {
         binary: &Binary,
         scratch: &Path,
     ) -> Result<Done<Outcome>, Fault> {
-        let file_name = crate::file_name(&member.name);
+        let file_name = cuship_base::file_name(&member.name);
         let linked = binary.objects.first().filter(|_| binary.format.is_linked());
         let elf = linked.and_then(|object| object.elf());
         if let (Some(usage), Some(elf)) = (&self.policy.usage, &elf)

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use cuship_arch::{Code, Kind, Sm, Target, select};
 use cuship_binary::Cpu;
-use cuship_package::{Mapped, NOTE_NAME, Stamp};
+use cuship_disk::Mapped;
+use cuship_package::{NOTE_NAME, Stamp};
 use serde::{Deserialize, Serialize};
 
 use super::Policy;

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use cuship_arch::Sm;
+use cuship_base::{Error, file_name};
 use cuship_binary::{Binary, Hold};
 use cuship_package::{Container, Member};
 use serde::Serialize;
 
 use super::FileReport;
-use crate::Error;
-use crate::file_name;
 use crate::libraries::is_nvidias;
 use crate::scan::{Scanned, place};
 

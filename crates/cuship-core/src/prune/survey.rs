@@ -3,20 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cuship_arch::{Code, Sm, select};
+use cuship_base::{ErrorKind, Fault, first_few, invalid};
 
 use super::plan::{Action, FatbinPlan, Plan};
 use super::{Caution, Note, Policy};
 use crate::coverage::{Answer, Coverage, describe_as};
-use crate::first_few;
-
-/// Why a prune is not carried out.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("{0}")]
-    NoKernelLeft(String),
-    #[error("refused, since the recording is of other files: {0} (--force uses it all the same)")]
-    OtherFiles(String),
-}
 
 /// What the plans for the files of one input add up to.
 #[derive(Default)]
@@ -84,13 +75,15 @@ impl Survey {
     }
 
     /// The requested GPUs that are left with nothing that runs, or else why the prune is refused.
-    pub(super) fn judge(&self, policy: &Policy, notes: &[Note]) -> Result<Vec<Sm>, Refusal> {
+    pub(super) fn judge(&self, policy: &Policy, notes: &[Note]) -> Result<Vec<Sm>, Fault> {
         let usage = policy
             .usage
             .as_ref()
             .filter(|_| policy.caution != Caution::Force);
         if let Some(why) = usage.and_then(|usage| usage.mismatch(&self.libraries)) {
-            return Err(Refusal::OtherFiles(why));
+            return Err(invalid(format!(
+                "refused, since the recording is of other files: {why} (--force uses it all the same)"
+            )));
         }
         if !self.has_kernels {
             return Ok(Vec::new());
@@ -127,7 +120,7 @@ impl Survey {
                 .map(|gpu| describe_as(&policy.gpus, gpu)),
             usize::MAX,
         );
-        Err(Refusal::NoKernelLeft(format!(
+        Err(ErrorKind::NoKernelLeft.because(format!(
             "refused, since no code would be left for {gpus}; {reason} ({way_out})"
         )))
     }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use cuship_base::{Error, Fault, first_few, invalid};
 use cuship_binary::{Binary, Format};
 use cuship_elf::Elf;
 use cuship_record::{Ending, Recording, Use, identity};
 
 use crate::libraries::{is_nvidias, major, original_stem};
-use crate::{Error, first_few};
 
 /// Libraries that turn to another one only for some shapes of input.
 const COMPANIONS: [(&str, &[&str]); 5] = [
@@ -89,7 +89,7 @@ impl Usage {
         let mut usage = Self::default();
         for path in paths {
             let recording =
-                Recording::load(path).map_err(|error| Error::at(path.display(), error))?;
+                Recording::load(path).map_err(|error| Fault::from(error).at(path.display()))?;
             usage.add(&path.display().to_string(), recording);
         }
         for (product, companions) in COMPANIONS {
@@ -145,10 +145,10 @@ impl Usage {
     /// An error if a recording is of a failed command, or of one that used no GPU.
     pub(super) fn validate(&self) -> Result<(), Error> {
         match self.faults.first() {
-            Some((path, why)) => Err(Error::new(
-                path,
-                format!("refused, since {why} (--force uses it all the same)"),
-            )),
+            Some((path, why)) => Err(invalid(format!(
+                "refused, since {why} (--force uses it all the same)"
+            ))
+            .at(path)),
             None => Ok(()),
         }
     }

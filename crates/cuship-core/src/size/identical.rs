@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use crate::file_name;
+use cuship_base::file_name;
+
 use crate::inventory::{File, Inventory};
 
 /// Of each set of identical binaries, all but one, by name.

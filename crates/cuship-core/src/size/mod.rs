@@ -11,12 +11,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use cuship_arch::{Kind, Target};
+use cuship_base::{Error, invalid};
 use cuship_fatbin::Resources;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::inventory::{Depth, Inventory};
-use crate::{Error, Patterns, symbol};
+use crate::{Patterns, symbol};
 
 pub(crate) use download::DownloadShares;
 pub(crate) use duplicates::copies_in;
@@ -103,7 +104,7 @@ impl FromStr for By {
         Self::ALL
             .into_iter()
             .find(|by| by.to_string() == word)
-            .ok_or_else(|| Error::new(format!("`{text}`"), format!("not one of {}", all())))
+            .ok_or_else(|| invalid(format!("not one of {}", all())).at(format!("`{text}`")))
     }
 }
 

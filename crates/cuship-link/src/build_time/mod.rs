@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use cuship_binary::Binary;
-use cuship_package::ScratchDirectory;
+use cuship_disk::ScratchDirectory;
 use serde::Serialize;
 
 use crate::build_tree::{self, Entry};
 use crate::{BuildLog, Error, ErrorKind};
-pub use phases::{Seconds, Timing};
 use unit::Compilation;
+
+pub use phases::{Seconds, Timing};
 
 /// One source file that nvcc compiled.
 #[derive(Debug, Clone, Serialize)]
@@ -162,7 +163,7 @@ const MOST_FAILURES: usize = 3;
 
 impl Unit {
     fn of(compilation: &Compilation, log: Option<&BuildLog>, dated_seconds: Option<f64>) -> Self {
-        let data = cuship_package::Mapped::open(&compilation.object).ok();
+        let data = cuship_disk::Mapped::open(&compilation.object).ok();
         let data = data.as_deref().unwrap_or_default();
         let (mut targets, mut device_bytes) = (BTreeSet::new(), 0);
         if let Ok(binary) = Binary::read(data) {

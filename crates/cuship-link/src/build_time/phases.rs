@@ -134,7 +134,7 @@ impl Timing {
             "OptFunction",
             "Optimizing compilation unit",
         ];
-        let trace = cuship_package::Mapped::open(path)
+        let trace = cuship_disk::Mapped::open(path)
             .ok()
             .and_then(|text| serde_json::from_slice::<Trace>(&text).ok());
         for event in trace.into_iter().flat_map(|trace| trace.trace_events) {

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+
+use cuship_base::{Result, heaviest_first};
 
 use super::documents::Descriptor;
 use super::hidden;
 use super::merged::{EntryId, FileSystem, Kind, WHITEOUT_PREFIX, split};
 use crate::nested::{Found, flatten};
 use crate::package::{Job, Visits};
-use crate::parallel::heaviest_first;
 use crate::records::Records;
 use crate::tarball::{Edit, Replacements};
 use crate::{Member, NOTE_NAME, Visitor};
@@ -81,7 +81,7 @@ impl<'f, R: Send> Contents<'f, R> {
         files: &'f FileSystem,
         layers: &[Descriptor],
         job: &Job<V>,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let [visible, mut hidden] = members(files, layers);
         let (ids, visible): (Vec<_>, Vec<_>) = visible.into_iter().unzip();
         let mut visits = job.visit_all(visible, |index, member| {
@@ -124,7 +124,7 @@ impl<'f, R: Send> Contents<'f, R> {
     pub(super) fn edits<V: Visitor<Report = R>>(
         &self,
         job: &Job<V>,
-    ) -> io::Result<BTreeMap<usize, LayerEdits<'_>>> {
+    ) -> Result<BTreeMap<usize, LayerEdits<'_>>> {
         let mut edits = BTreeMap::new();
         // A hidden file keeps its entry, since that may hide another or be the target of a hard link.
         for (id, _) in self.hidden.iter().filter(|(_, member)| member.is_removed) {

@@ -4,16 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io;
 
+use cuship_base::{Result, damaged, hex, unsupported};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256, Sha512};
 
 use crate::compression::Compression;
-use crate::error::{damaged, unsupported};
-use crate::manifest::hex;
 
 pub(super) const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub(super) const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -111,7 +109,7 @@ impl Digest {
         }
     }
 
-    pub(super) fn verify(&self, data: &[u8]) -> io::Result<()> {
+    pub(super) fn verify(&self, data: &[u8]) -> Result<()> {
         let mut hasher = self.hasher();
         hasher.update(data);
         match hasher.finish() {
@@ -195,7 +193,7 @@ impl Descriptor {
         self.media_type.contains(".foreign.") || self.media_type.contains(".nondistributable.")
     }
 
-    pub(super) fn check_blob_size(&self) -> io::Result<()> {
+    pub(super) fn check_blob_size(&self) -> Result<()> {
         if self.size > LARGEST_BLOB {
             return Err(damaged(format!(
                 "its size of {} bytes cannot be right",
@@ -206,7 +204,7 @@ impl Descriptor {
     }
 }
 
-pub(super) fn check_document_size(size: u64) -> io::Result<()> {
+pub(super) fn check_document_size(size: u64) -> Result<()> {
     if size > LARGEST_DOCUMENT {
         return Err(damaged(format!(
             "{size} bytes are too many for a manifest or a configuration"
@@ -343,13 +341,13 @@ pub(super) struct SavedImage {
     pub layers: Vec<String>,
 }
 
-pub(super) fn parse<T: DeserializeOwned>(text: &[u8], what: &str) -> io::Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
     check_document_size(text.len() as u64)?;
     serde_json::from_slice(text).map_err(|error| damaged(format!("{what} is malformed: {error}")))
 }
 
 /// The media type of a manifest or an index, which need not state it.
-pub(super) fn media_type_of(text: &[u8]) -> io::Result<String> {
+pub(super) fn media_type_of(text: &[u8]) -> Result<String> {
     let document: Value = parse(text, "the manifest")?;
     if document["schemaVersion"] == 1 {
         return Err(unsupported(
@@ -365,7 +363,7 @@ pub(super) fn media_type_of(text: &[u8]) -> io::Result<String> {
 }
 
 /// The digests of the unpacked layers, which a configuration must have for each.
-pub(super) fn diff_ids(config: &Value, layers: usize) -> io::Result<Vec<Digest>> {
+pub(super) fn diff_ids(config: &Value, layers: usize) -> Result<Vec<Digest>> {
     let ids: Vec<Digest> = null_as_empty(&config["rootfs"]["diff_ids"]).map_err(|error| {
         damaged(format!(
             "the configuration's diff_ids are malformed: {error}"

@@ -1,12 +1,13 @@
 //! The files that a later layer deletes or replaces. They are still downloaded.
 
-use std::io;
 use std::path::Path;
+
+use cuship_base::Result;
+use cuship_disk::Warnings;
 
 use super::merged::{EntryId, FileSystem};
 use crate::nested::{Found, Skips};
 use crate::package::Job;
-use crate::warnings::Warnings;
 use crate::{Change, Member, Visitor};
 
 /// Asks a visitor whether it would drop each member, in place of having it visited.
@@ -34,7 +35,7 @@ pub(super) fn is_dropped<V: Visitor>(
     id: EntryId,
     files: &FileSystem,
     job: &Job<V>,
-) -> io::Result<bool> {
+) -> Result<bool> {
     if job.removes_name(&member.name, None) {
         return Ok(member.size > 0);
     }

@@ -1,14 +1,13 @@
 //! Going through the manifests of an image, and choosing among its platforms.
 
 use std::collections::HashSet;
-use std::io;
 
+use cuship_base::{Result, damaged, unsupported};
 use serde_json::Value;
 
 use super::Walk;
 use super::documents::{self, Descriptor, Index, Manifest, Platform};
 use crate::Visitor;
-use crate::error::{damaged, unsupported};
 
 /// Real images have one or two levels of indices, and some tens of manifests.
 const DEEPEST_INDEX: usize = 4;
@@ -53,7 +52,7 @@ struct Survey {
 
 impl<V: Visitor> Walk<'_, V> {
     /// Reads all manifests before any layer, so that a fault in them shows at once.
-    pub(super) fn choose(&self, root: &Descriptor) -> io::Result<Node> {
+    pub(super) fn choose(&self, root: &Descriptor) -> Result<Node> {
         let mut survey = Survey::default();
         let node = self.read_node(root, 0, &mut survey)?;
         let lacking = self
@@ -81,7 +80,7 @@ impl<V: Visitor> Walk<'_, V> {
         descriptor: &Descriptor,
         depth: usize,
         survey: &mut Survey,
-    ) -> io::Result<Node> {
+    ) -> Result<Node> {
         survey.manifests += 1;
         if depth > DEEPEST_INDEX || survey.manifests > MOST_MANIFESTS {
             return Err(damaged(
@@ -105,7 +104,7 @@ impl<V: Visitor> Walk<'_, V> {
                 .manifests
                 .iter()
                 .map(|child| self.read_node(child, depth + 1, survey));
-            let children = children.collect::<io::Result<_>>()?;
+            let children = children.collect::<Result<_>>()?;
             Body::Index(index, children)
         } else if descriptor.is_manifest() && !descriptor.annotations.contains_key(SUBJECT_KEY) {
             self.read_manifest(descriptor, survey)?
@@ -124,7 +123,7 @@ impl<V: Visitor> Walk<'_, V> {
             && (named.is_empty() || named.iter().any(|name| platform.is_called(name)))
     }
 
-    fn read_manifest(&self, descriptor: &Descriptor, survey: &mut Survey) -> io::Result<Body> {
+    fn read_manifest(&self, descriptor: &Descriptor, survey: &mut Survey) -> Result<Body> {
         let manifest: Manifest = self.source.document(descriptor, "manifest")?;
         if manifest.schema_version != documents::SCHEMA_VERSION {
             return Err(unsupported(format!(
@@ -161,7 +160,7 @@ impl<V: Visitor> Walk<'_, V> {
     }
 
     /// Visits the chosen images, and returns what takes the node's place in the output.
-    pub(super) fn process(&mut self, node: Node, is_alone: bool) -> io::Result<Option<Descriptor>> {
+    pub(super) fn process(&mut self, node: Node, is_alone: bool) -> Result<Option<Descriptor>> {
         let Node {
             mut descriptor,
             body,
@@ -233,7 +232,7 @@ impl<V: Visitor> Walk<'_, V> {
         &mut self,
         old: &Descriptor,
         document: &impl serde::Serialize,
-    ) -> io::Result<Descriptor> {
+    ) -> Result<Descriptor> {
         self.superseded.push(old.digest.clone());
         let mut new = self.store(old, document)?;
         new.annotations
@@ -246,7 +245,7 @@ impl<V: Visitor> Walk<'_, V> {
         &self,
         old: &Descriptor,
         document: &impl serde::Serialize,
-    ) -> io::Result<Descriptor> {
+    ) -> Result<Descriptor> {
         let text = serde_json::to_vec(document)?;
         self.source.add(&text)?;
         Ok(old.redirected(&text))

@@ -6,12 +6,13 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
+use cuship_base::{Fault, Result, damaged, unsupported};
+use cuship_disk::{Shared, Staged};
+
 use super::documents::{Descriptor, Digest};
 use crate::compression::Compression;
-use crate::error::{damaged, unsupported};
 use crate::limits::Budget;
 use crate::tarball::{self, Tar};
-use crate::{Shared, Staged};
 
 const PIECE_SIZE: usize = 1 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
@@ -72,7 +73,7 @@ pub(super) fn spool(
     scratch: &Path,
     mut inspect: impl FnMut(&[u8]) + Send,
     advance: impl Fn(u64),
-) -> io::Result<Shared> {
+) -> Result<Shared> {
     let (staged, taken) = (Staged::new_in(scratch)?, Cell::new(0));
     let counted = BufReader::with_capacity(
         PIECE_SIZE / 16,
@@ -106,7 +107,7 @@ pub(super) fn spool(
             }
         }
         drop(sender);
-        join(writer)
+        Ok::<_, Fault>(join(writer)?)
     })?;
     Ok(staged.map()?.into())
 }
@@ -119,7 +120,7 @@ pub(super) fn unpack(
     budget: &Budget,
     scratch: &Path,
     advance: impl Fn(u64),
-) -> io::Result<Tar> {
+) -> Result<Tar> {
     if !descriptor.media_type.contains(".tar") || descriptor.media_type.ends_with("+encrypted") {
         return Err(unsupported(format!(
             "its media type {} is not supported",
@@ -163,7 +164,7 @@ pub(super) fn pack(
     compression: Compression,
     scratch: &Path,
     advance: impl Fn(u64),
-) -> io::Result<(Shared, Digest)> {
+) -> Result<(Shared, Digest)> {
     let plain = plain.map()?;
     if compression == Compression::None {
         let diff_id = Digest::of(&plain);
@@ -174,7 +175,7 @@ pub(super) fn pack(
     let diff_id = thread::scope(|scope| {
         let hashing = scope.spawn(|| Digest::of(&plain));
         compression.encode_with(&plain, packed.file(), ZSTD_LEVEL, advance)?;
-        io::Result::Ok(join(hashing))
+        Ok::<_, Fault>(join(hashing))
     })?;
     Ok((packed.map()?.into(), diff_id))
 }

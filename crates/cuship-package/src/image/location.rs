@@ -1,16 +1,17 @@
 //! Where an image is, and where its output may go.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use cuship_base::{At, Error, Result, unsafe_output, unsupported};
+use cuship_disk::paths::{self, FileId};
+use cuship_disk::{Mapped, partial};
 
 use crate::compression::Compression;
 use crate::destination::{
     check_directory_exists, check_replaceable, refuse_link, refuse_standard_output,
 };
-use crate::error::{At, unsafe_output, unsupported};
 use crate::kind::Kind;
-use crate::paths::{self, FileId};
-use crate::{Error, Mapped, partial};
 
 pub(super) const LAYOUT_MARKER: &str = "oci-layout";
 pub(super) const LAYOUT_INDEX: &str = "index.json";
@@ -78,7 +79,7 @@ impl Location {
     }
 
     /// The same kind as this input, unless `path` names another.
-    fn output_at(&self, path: &Path) -> io::Result<Self> {
+    fn output_at(&self, path: &Path) -> Result<Self> {
         if let Some(location) = Self::spelled_out(path) {
             return Ok(location);
         }
@@ -212,7 +213,7 @@ impl Route {
     }
 
     /// A registry keeps the old image under its digest, so only files can be lost in this way.
-    pub(crate) fn refuse_own_input(&self) -> io::Result<()> {
+    pub(crate) fn refuse_own_input(&self) -> Result<()> {
         if self.in_place && self.input.store.path().is_some() {
             let input = self.input_path.display();
             return Err(unsafe_output(format!(
@@ -222,7 +223,7 @@ impl Route {
         Ok(())
     }
 
-    fn check(&self, output: &Location) -> io::Result<()> {
+    fn check(&self, output: &Location) -> Result<()> {
         let Some(path) = output.store.path() else {
             return Ok(());
         };

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::io;
 use std::ops::Bound;
 
-use crate::Shared;
-use crate::error::{damaged, in_context};
+use cuship_base::{At, Result, damaged};
+use cuship_disk::Shared;
+
 use crate::tarball::{Entry, Tar};
 
 pub(super) const WHITEOUT_PREFIX: &str = ".wh.";
@@ -79,7 +79,7 @@ pub(super) fn split(path: &str) -> (&str, &str) {
 }
 
 impl FileSystem {
-    pub(super) fn merge(layers: Vec<Tar>) -> io::Result<Self> {
+    pub(super) fn merge(layers: Vec<Tar>) -> Result<Self> {
         let mut merged = Self {
             layers: Vec::new(),
             nodes: BTreeMap::new(),
@@ -91,13 +91,13 @@ impl FileSystem {
                 let place = || format!("layer {}: {:.200}", layer + 1, entry.name);
                 merged
                     .apply(entry, EntryId { layer, index })
-                    .map_err(|error| in_context(&place(), error))?;
+                    .within(place())?;
             }
         }
         Ok(Self { layers, ..merged })
     }
 
-    fn apply(&mut self, entry: &Entry, id: EntryId) -> io::Result<()> {
+    fn apply(&mut self, entry: &Entry, id: EntryId) -> Result<()> {
         let (directory, name) = split(&entry.name);
         if ["", ".", ".."].contains(&name) || entry.kind.is_pax_global_extensions() {
             return Ok(());
@@ -142,7 +142,7 @@ impl FileSystem {
         Ok(())
     }
 
-    fn kind_of(&self, entry: &Entry, id: EntryId) -> io::Result<Kind> {
+    fn kind_of(&self, entry: &Entry, id: EntryId) -> Result<Kind> {
         let target = entry.link.as_deref().unwrap_or_default();
         if entry.kind.is_hard_link() {
             let (directory, name) = split(target);
@@ -221,7 +221,7 @@ impl FileSystem {
     }
 
     /// The path with no link or `..` in it, whether or not it exists. Neither leads above the root.
-    fn follow(&self, path: &str) -> io::Result<String> {
+    fn follow(&self, path: &str) -> Result<String> {
         let mut resolved = String::new();
         let mut rest: Vec<&str> = path.rsplit('/').collect();
         let mut links = 0;

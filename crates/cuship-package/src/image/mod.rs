@@ -21,24 +21,24 @@ mod root;
 mod sink;
 mod source;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use cuship_base::{At, Error, Result, unsafe_output};
+use cuship_disk::{Warnings, paths};
 use serde::{Deserialize, Serialize};
 
 use crate::destination::Target;
-use crate::error::{At, unsafe_output};
 use crate::nested::Skips;
-use crate::warnings::Warnings;
-use crate::{Container, Error, Limits, Member, Visitor, Walked, paths};
+use crate::{Container, Limits, Member, Visitor, Walked};
 use documents::Digest;
 use location::Store;
-pub(crate) use location::{Location, Route};
-pub use merged::FileSystem;
 use root::Root;
 use sink::{Delivery, Sink};
 use source::Source;
+
+pub(crate) use location::{Location, Route};
+pub use merged::FileSystem;
 
 /// How a container image is chosen and reached.
 #[derive(Debug, Clone, Default)]
@@ -235,7 +235,7 @@ pub(crate) fn walk<V: Visitor>(
     })
 }
 
-fn refuse_to_lose_neighbours(route: &Route, root: &Root) -> io::Result<()> {
+fn refuse_to_lose_neighbours(route: &Route, root: &Root) -> Result<()> {
     if route.in_place && root.has_neighbours && matches!(route.input.store, Store::Archive(_)) {
         return Err(unsafe_output(
             "--in-place would lose the other images in this tarball; use -o",

@@ -1,8 +1,8 @@
 //! The image of one platform: a manifest, its configuration and its layers.
 
-use std::io;
 use std::sync::Arc;
 
+use cuship_base::{Result, damaged, heaviest_first};
 use serde_json::{Value, json};
 
 use super::contents::Contents;
@@ -10,17 +10,15 @@ use super::documents::{self, Descriptor, Digest, Manifest, Platform};
 use super::merged::FileSystem;
 use super::{Image, Layer, Walk, layer};
 use crate::compression::Compression;
-use crate::error::{damaged, in_context};
 use crate::limits::Budget;
 use crate::package::Job;
-use crate::parallel::heaviest_first;
 use crate::tarball::Tar;
 use crate::{Stamp, Visitor};
 
 impl<V: Visitor> Walk<'_, V> {
     /// Visits its files, and makes `manifest` describe the result. `is_alone` says that no other
     /// platform is read.
-    pub(super) fn platform(&mut self, manifest: &mut Manifest, is_alone: bool) -> io::Result<()> {
+    pub(super) fn platform(&mut self, manifest: &mut Manifest, is_alone: bool) -> Result<()> {
         let mut config: Value = self.source.document(&manifest.config, "configuration")?;
         if !config.is_object() || !(config["config"].is_object() || config["config"].is_null()) {
             return Err(damaged(format!(
@@ -113,7 +111,7 @@ impl<V: Visitor> Walk<'_, V> {
         layers: &[Descriptor],
         diff_ids: &[Digest],
         budget: &Budget,
-    ) -> io::Result<Vec<(Tar, Compression)>> {
+    ) -> Result<Vec<(Tar, Compression)>> {
         let (source, visitor, scratch, keeps_blobs) =
             (self.source, self.visitor, self.scratch, self.keeps_blobs);
         let passes = if source.repository().is_some() { 2 } else { 1 };
@@ -138,8 +136,8 @@ impl<V: Visitor> Walk<'_, V> {
             &numbered,
             |(_, (layer, _))| layer.size,
             |&(index, (layer, diff_id))| {
-                unpack(layer, diff_id).map_err(|error| {
-                    in_context(&format!("layer {} ({})", index + 1, layer.digest), error)
+                unpack(layer, diff_id).map_err(|error: cuship_base::Fault| {
+                    error.within(format!("layer {} ({})", index + 1, layer.digest))
                 })
             },
         );
@@ -150,10 +148,10 @@ impl<V: Visitor> Walk<'_, V> {
     fn replace_layer(
         &self,
         descriptor: &mut Descriptor,
-        plain: &crate::Staged,
+        plain: &cuship_disk::Staged,
         was: Compression,
         is_dockers: bool,
-    ) -> io::Result<Digest> {
+    ) -> Result<Digest> {
         let compression = match was {
             Compression::Zstd => Compression::Zstd,
             Compression::None if !self.is_for_registry => Compression::None,

@@ -1,8 +1,8 @@
 //! Which of the images in a store is meant, and what it is called.
 
 use std::collections::BTreeSet;
-use std::io;
 
+use cuship_base::{Result, damaged, unsupported};
 use serde_json::{Map, Value};
 
 use super::documents::{
@@ -12,7 +12,6 @@ use super::layer::compression_of;
 use super::location::{DOCKER_MANIFEST, LAYOUT_INDEX};
 use super::source::Source;
 use crate::compression::Compression;
-use crate::error::{damaged, from_registry, unsupported};
 
 /// The manifest or index at the top of an image.
 pub(super) struct Root {
@@ -78,9 +77,9 @@ fn is_attachment(entry: &Descriptor) -> bool {
 }
 
 impl Root {
-    pub(super) fn find(source: &Source, tag: Option<&str>) -> io::Result<Self> {
+    pub(super) fn find(source: &Source, tag: Option<&str>) -> Result<Self> {
         if let Some(repository) = source.repository() {
-            let text = repository.manifest(None).map_err(from_registry)?;
+            let text = repository.manifest(None)?;
             let descriptor = Descriptor::new(
                 &documents::media_type_of(&text)?,
                 Digest::of(&text),
@@ -124,7 +123,7 @@ impl Root {
         Ok(root)
     }
 
-    fn choose(entries: Vec<Descriptor>, tag: Option<&str>, source: &Source) -> io::Result<Self> {
+    fn choose(entries: Vec<Descriptor>, tag: Option<&str>, source: &Source) -> Result<Self> {
         let (attachments, images): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_attachment);
         let all_names = || {
             images
@@ -187,7 +186,7 @@ impl Root {
 }
 
 /// Makes the manifest that the older `docker save` does not write, and an entry for each of its names.
-fn entries_for_saved(image: &SavedImage, source: &Source) -> io::Result<Vec<Descriptor>> {
+fn entries_for_saved(image: &SavedImage, source: &Source) -> Result<Vec<Descriptor>> {
     let file = |name: &str| {
         let inside = !name.starts_with('/') && !name.split('/').any(|part| part == "..");
         let found = if inside { source.file(name)? } else { None };

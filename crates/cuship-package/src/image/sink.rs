@@ -3,9 +3,12 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use cuship_base::{Fault, Result};
+use cuship_disk::attributes::{Attributes, Node, Transfer};
+use cuship_disk::{Mapped, Staged, Warnings, edit_shared, partial, paths};
 use cuship_registry::Repository;
 
 use super::ImageOptions;
@@ -15,13 +18,9 @@ use super::documents::{
 use super::location::{DOCKER_MANIFEST, LAYOUT_INDEX, LAYOUT_MARKER, Location, Store};
 use super::root::{Root, annotations_for, repo_tag};
 use super::source::Source;
-use crate::attributes::{Attributes, Node, Transfer};
+use crate::Visitor;
 use crate::compression::Compression;
-use crate::error::{from_registry, in_context};
 use crate::kind::Kind;
-use crate::staged::edit_shared;
-use crate::warnings::Warnings;
-use crate::{Mapped, Staged, Visitor, partial, paths};
 
 const LAYOUT_VERSION: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 const BUFFER_SIZE: usize = 1 << 20;
@@ -51,7 +50,7 @@ fn reachable(
     top: &Descriptor,
     found: &mut Vec<Descriptor>,
     depth: usize,
-) -> io::Result<()> {
+) -> Result<()> {
     const DEEPEST: usize = 16;
     if found.iter().any(|known| known.digest == top.digest) || top.is_foreign() || depth > DEEPEST {
         return Ok(());
@@ -74,17 +73,19 @@ fn reachable(
 
 impl<'s> Sink<'s> {
     /// Logs in at once, so that a wrong password costs no download.
-    pub(super) fn open(location: &'s Location, options: &ImageOptions) -> io::Result<Self> {
+    pub(super) fn open(location: &'s Location, options: &ImageOptions) -> Result<Self> {
         Ok(match &location.store {
             Store::Layout(directory) => Self::Layout(directory),
             Store::Archive(path) => Self::Archive(path),
-            Store::Registry(reference) => Self::Registry(Box::new(
-                Repository::connect(reference, options.trust(), true).map_err(from_registry)?,
-            )),
+            Store::Registry(reference) => Self::Registry(Box::new(Repository::connect(
+                reference,
+                options.trust(),
+                true,
+            )?)),
         })
     }
 
-    pub(super) fn write<V: Visitor>(&self, delivery: &Delivery<V>) -> io::Result<()> {
+    pub(super) fn write<V: Visitor>(&self, delivery: &Delivery<V>) -> Result<()> {
         let mut blobs = Vec::new();
         reachable(delivery.source, &delivery.new, &mut blobs, 0)?;
         match self {
@@ -122,12 +123,12 @@ impl<V: Visitor> Delivery<'_, V> {
             .collect()
     }
 
-    fn push(&self, repository: &Repository, blobs: &[Descriptor]) -> io::Result<()> {
+    fn push(&self, repository: &Repository, blobs: &[Descriptor]) -> Result<()> {
         let mut old = Vec::new();
         reachable(self.source, &self.old.descriptor, &mut old, 0)?;
         for blob in blobs {
             let digest = blob.digest.as_str();
-            let failed = |error| in_context(&format!("cannot push {digest}"), from_registry(error));
+            let failed = |fault: Fault| fault.within(format!("cannot push {digest}"));
             if blob.is_index() || blob.is_manifest() {
                 let name = (blob.digest != self.new.digest).then_some(digest);
                 repository
@@ -151,7 +152,7 @@ impl<V: Visitor> Delivery<'_, V> {
         Ok(())
     }
 
-    fn write_layout(&self, directory: &Path, blobs: &[Descriptor]) -> io::Result<()> {
+    fn write_layout(&self, directory: &Path, blobs: &[Descriptor]) -> Result<()> {
         fs::create_dir_all(directory)?;
         partial::sweep(directory);
         if !directory.join(LAYOUT_MARKER).exists() {
@@ -200,7 +201,7 @@ impl<V: Visitor> Delivery<'_, V> {
     }
 
     /// Only those that the replaced image had, and that no listed image has.
-    fn remove_unused_blobs(&self, directory: &Path, listed: &[Descriptor]) -> io::Result<()> {
+    fn remove_unused_blobs(&self, directory: &Path, listed: &[Descriptor]) -> Result<()> {
         let (mut used, mut old) = (Vec::new(), Vec::new());
         for entry in listed {
             if !(entry.is_index() || entry.is_manifest())
@@ -223,7 +224,7 @@ impl<V: Visitor> Delivery<'_, V> {
     }
 
     /// `docker load` takes one platform from here, if it cannot take them all from the index.
-    fn docker_manifest(&self, blobs: &[Descriptor]) -> io::Result<Vec<SavedImage>> {
+    fn docker_manifest(&self, blobs: &[Descriptor]) -> Result<Vec<SavedImage>> {
         let repo_tags = match self.tag.filter(|_| !self.in_place) {
             Some(tag) => repo_tag(&annotations_for(tag)).into_iter().collect(),
             None => self.old.repo_tags.clone(),
@@ -252,7 +253,7 @@ impl<V: Visitor> Delivery<'_, V> {
     }
 
     /// Writes what `docker save` now does: a layout, with the older list of layers beside its index.
-    fn write_archive(&self, path: &Path, blobs: &[Descriptor]) -> io::Result<()> {
+    fn write_archive(&self, path: &Path, blobs: &[Descriptor]) -> Result<()> {
         let directory = paths::parent(path);
         partial::sweep(directory);
         let mut staged = Staged::ordinary_in(directory)?;
@@ -293,17 +294,14 @@ impl<V: Visitor> Delivery<'_, V> {
             staged = packed;
         }
         if !self.in_place {
-            return staged.rename_to(path);
+            return Ok(staged.rename_to(path)?);
         }
         let attributes = Attributes::of(Node::Named(path))?;
-        match staged.persist(
+        Ok(staged.persist(
             &[path.to_owned()],
             &attributes,
             Transfer::InPlace,
             self.warnings,
-        ) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(error.cause),
-        }
+        )?)
     }
 }

@@ -5,19 +5,18 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use cuship_base::{At, Result, damaged, lock};
+use cuship_disk::paths::normalize;
+use cuship_disk::{Mapped, Shared, Staged};
 use cuship_registry::Repository;
 
-use super::ImageOptions;
 use super::documents::{self, Descriptor, Digest};
-use super::layer;
 use super::location::Store;
+use super::{ImageOptions, layer};
+use crate::Limits;
 use crate::compression::Compression;
-use crate::error::{damaged, from_registry, in_context};
 use crate::limits::Budget;
-use crate::parallel::lock;
-use crate::paths::normalize;
 use crate::tarball::Tar;
-use crate::{Limits, Mapped, Shared, Staged};
 
 pub(super) struct Source<'s> {
     origin: Origin,
@@ -38,7 +37,7 @@ impl<'s> Source<'s> {
         scratch: &'s Path,
         limits: Limits,
         options: &ImageOptions,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let origin = match store {
             Store::Layout(directory) => Origin::Layout(directory.clone()),
             Store::Archive(path) => {
@@ -51,8 +50,7 @@ impl<'s> Source<'s> {
                 Origin::Archive(Tar::of_unpacked(data, compression, &budget)?)
             }
             Store::Registry(reference) => {
-                let repository = Repository::connect(reference, options.trust(), false)
-                    .map_err(from_registry)?;
+                let repository = Repository::connect(reference, options.trust(), false)?;
                 Origin::Registry(Box::new(repository))
             }
         };
@@ -71,13 +69,11 @@ impl<'s> Source<'s> {
     }
 
     /// A file of a layout or a tarball, if it has one of this name.
-    pub(super) fn file(&self, name: &str) -> io::Result<Option<Shared>> {
+    pub(super) fn file(&self, name: &str) -> Result<Option<Shared>> {
         match &self.origin {
             Origin::Layout(directory) => match Mapped::open(&directory.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                result => Ok(Some(
-                    result.map_err(|error| in_context(name, error))?.into(),
-                )),
+                result => Ok(Some(result.within(name)?.into())),
             },
             Origin::Archive(tar) => self.member(tar, name),
             Origin::Registry(_) => Ok(None),
@@ -85,7 +81,7 @@ impl<'s> Source<'s> {
     }
 
     /// `docker save` stores a layer that comes twice as a link.
-    fn member(&self, tar: &Tar, name: &str) -> io::Result<Option<Shared>> {
+    fn member(&self, tar: &Tar, name: &str) -> Result<Option<Shared>> {
         const MOST_LINKS: usize = 8;
         let mut path = normalize(name.as_ref());
         for _ in 0..MOST_LINKS {
@@ -120,7 +116,7 @@ impl<'s> Source<'s> {
     }
 
     /// Takes in a document that was made here.
-    pub(super) fn add(&self, contents: &[u8]) -> io::Result<()> {
+    pub(super) fn add(&self, contents: &[u8]) -> Result<()> {
         let staged = Staged::new_in(self.scratch)?;
         staged.file().write_all(contents)?;
         self.remember(&Digest::of(contents), staged.map()?.into());
@@ -132,7 +128,7 @@ impl<'s> Source<'s> {
         &self,
         descriptor: &Descriptor,
         advance: impl Fn(u64),
-    ) -> io::Result<Shared> {
+    ) -> Result<Shared> {
         descriptor.check_blob_size()?;
         let known = lock(&self.known).get(&descriptor.digest).cloned();
         let blob = match (known, self.repository()) {
@@ -142,11 +138,9 @@ impl<'s> Source<'s> {
                 if descriptor.is_index() || descriptor.is_manifest() {
                     staged
                         .file()
-                        .write_all(&repository.manifest(Some(digest)).map_err(from_registry)?)?;
+                        .write_all(&repository.manifest(Some(digest))?)?;
                 } else {
-                    repository
-                        .download(digest, descriptor.size, staged.file(), advance)
-                        .map_err(from_registry)?;
+                    repository.download(digest, descriptor.size, staged.file(), advance)?;
                 }
                 staged.map()?.into()
             }
@@ -165,13 +159,13 @@ impl<'s> Source<'s> {
     }
 
     /// A blob whose digest is right.
-    pub(super) fn blob(&self, descriptor: &Descriptor) -> io::Result<Shared> {
-        let fetch = || {
+    pub(super) fn blob(&self, descriptor: &Descriptor) -> Result<Shared> {
+        let fetch = || -> Result<Shared> {
             let blob = self.unchecked_blob(descriptor, |_| {})?;
             descriptor.digest.verify(&blob)?;
             Ok(blob)
         };
-        fetch().map_err(|error| in_context(&format!("blob {}", descriptor.digest), error))
+        fetch().within(format!("blob {}", descriptor.digest))
     }
 
     /// A manifest, an index or a configuration.
@@ -179,7 +173,7 @@ impl<'s> Source<'s> {
         &self,
         descriptor: &Descriptor,
         what: &str,
-    ) -> io::Result<T> {
+    ) -> Result<T> {
         documents::check_document_size(descriptor.size)?;
         let text = self.blob(descriptor)?;
         self.remember(&descriptor.digest, text.clone());

@@ -7,19 +7,22 @@ mod write;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Cursor, Read};
+use std::io::{Cursor, Read};
 use std::ops::Range;
 use std::path::Path;
 
+use cuship_base::{ErrorKind, Fault, Result, damaged};
+use cuship_disk::Shared;
+
 use crate::compression::Compression;
-use crate::error::{damaged, in_context, kind_of};
 use crate::limits::Budget;
 use crate::manifest::Digests;
 use crate::package::{Job, Processed, Visits};
 use crate::records::Records;
 use crate::sparse::{self, Sparse};
 use crate::visitor::head_of;
-use crate::{ErrorKind, Member, NOTE_NAME, Shared, Visitor, conda};
+use crate::{Member, NOTE_NAME, Visitor, conda};
+
 pub(crate) use write::Edit;
 
 /// The size of a header, and what contents are padded to.
@@ -89,7 +92,7 @@ pub(crate) fn process<V: Visitor>(
     data: &[u8],
     compression: Compression,
     job: &Job<V>,
-) -> io::Result<Processed<V::Report>> {
+) -> Result<Processed<V::Report>> {
     let tar = Tar::open(data, compression, job)?;
     let visits = tar.visit(job)?;
     let output = job.conclude(visits.changed(), visits.failed, || {
@@ -107,7 +110,7 @@ pub(crate) fn process<V: Visitor>(
                 replacements.insert(note_name, note.into());
             }
         }
-        tar.write(replacements, &visits.removed, job.scratch)
+        Ok(tar.write(replacements, &visits.removed, job.scratch)?)
     })?;
     Ok(Processed {
         members: visits.into_members(),
@@ -124,11 +127,11 @@ pub(crate) fn replacements_of<R>(visits: &Visits<R>) -> Replacements<'_> {
     replacements
 }
 
-fn cannot_unpack(error: io::Error) -> io::Error {
-    if kind_of(&error) == ErrorKind::LimitExceeded {
+fn cannot_unpack(error: Fault) -> Fault {
+    if error.kind == ErrorKind::LimitExceeded {
         return error;
     }
-    in_context("cannot unpack the tar file", error)
+    error.within("cannot unpack the tar file")
 }
 
 fn clean_name(name: &[u8]) -> String {
@@ -137,7 +140,7 @@ fn clean_name(name: &[u8]) -> String {
         .to_owned()
 }
 
-fn pax_records(entry: &mut tar::Entry<impl Read>) -> io::Result<PaxRecords> {
+fn pax_records(entry: &mut tar::Entry<impl Read>) -> Result<PaxRecords> {
     let mut records = PaxRecords::new();
     if is_file(entry.header().entry_type()) {
         for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
@@ -177,11 +180,11 @@ fn locate(
     Some((stored, Some(sparse)))
 }
 
-fn read_entries(data: &[u8], budget: &Budget) -> io::Result<Vec<Entry>> {
+fn read_entries(data: &[u8], budget: &Budget) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut by_name: HashMap<String, usize> = HashMap::new();
     for entry in tar::Archive::new(Cursor::new(data)).entries_with_seek()? {
-        let mut entry = entry.map_err(cannot_unpack)?;
+        let mut entry = entry.map_err(|error| cannot_unpack(error.into()))?;
         let pax = pax_records(&mut entry)?;
         let name = clean_name(sparse::pax_value(&pax, "name").unwrap_or(&entry.path_bytes()));
         let kind = entry.header().entry_type();
@@ -233,7 +236,7 @@ impl Tar {
         packed: &[u8],
         compression: Compression,
         job: &Job<V>,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let data = job.unpack(packed, compression).map_err(cannot_unpack)?;
         Self::of_unpacked(data.into(), compression, job.budget)
     }
@@ -243,7 +246,7 @@ impl Tar {
         data: Shared,
         compression: Compression,
         budget: &Budget,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let entries = read_entries(&data, budget)?;
         Ok(Self {
             data,
@@ -265,7 +268,7 @@ impl Tar {
         Some(self.contents(entry))
     }
 
-    pub(crate) fn visit<V: Visitor>(&self, job: &Job<V>) -> io::Result<Visits<V::Report>> {
+    pub(crate) fn visit<V: Visitor>(&self, job: &Job<V>) -> Result<Visits<V::Report>> {
         let entries: Vec<&Entry> = self.members().collect();
         let describe = |entry: &&Entry| Member {
             name: entry.name.clone(),
@@ -293,10 +296,10 @@ impl Tar {
     }
 
     /// The contents of a file, with its holes.
-    pub(crate) fn expand(&self, entry: &Entry, scratch: &Path) -> io::Result<Shared> {
+    pub(crate) fn expand(&self, entry: &Entry, scratch: &Path) -> Result<Shared> {
         match &entry.sparse {
             None => Ok(self.data.slice(entry.contents.clone())),
-            Some(sparse) => sparse.expand(&self.data, scratch).map(Shared::from),
+            Some(sparse) => Ok(sparse.expand(&self.data, scratch)?.into()),
         }
     }
 
@@ -305,7 +308,7 @@ impl Tar {
         entry: &Entry,
         member: &Member,
         job: &Job<V>,
-    ) -> io::Result<Option<Shared>> {
+    ) -> Result<Option<Shared>> {
         let is_wanted = match &entry.sparse {
             None => job.wants(member, head_of(self.contents(entry))),
             Some(sparse) => job.wants(member, &sparse.head(&self.data)),
@@ -322,7 +325,7 @@ impl Tar {
         digests: &mut Digests,
         replacements: &mut Replacements,
         job: &Job<V>,
-    ) -> io::Result<()> {
+    ) -> Result<()> {
         let entries: Vec<&Entry> = self.members().collect();
         let read = |index: usize| Ok(self.contents(entries[index]).to_vec());
         for (index, contents) in records.update(digests, read, job)? {

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use cuship_disk::Staged;
+
 use super::{BLOCK_SIZE, Entry, Replacements, Tar};
 use crate::compression::Compression;
-use crate::{Staged, sparse};
+use crate::sparse;
 
 const NEW_MEMBER_MODE: u32 = 0o644;
 const BUFFER_SIZE: usize = 1 << 20;

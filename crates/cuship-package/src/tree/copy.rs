@@ -5,15 +5,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use cuship_base::{At, Error, Result, unsafe_output};
+use cuship_disk::Warnings;
+use cuship_disk::attributes::{Attributes, Node, Transfer};
+use cuship_disk::partial::Partial;
+use cuship_disk::paths::parent;
 use rustix::fs::{CWD, FileType, Mode};
 
 use super::list::Inode;
-use crate::Error;
-use crate::attributes::{Attributes, Node, Transfer};
-use crate::error::{At, unsafe_output};
-use crate::partial::Partial;
-use crate::paths::parent;
-use crate::warnings::Warnings;
 
 /// The mode of a directory while it is being filled.
 const OWNER_ONLY: u32 = 0o700;
@@ -34,7 +33,7 @@ impl Copy<'_> {
             Ok(existing) if existing.is_dir() => {
                 fs::set_permissions(path, Permissions::from_mode(existing.mode() | OWNER_ONLY))
             }
-            Ok(_) => Err(unsafe_output("it exists and is not a directory")),
+            Ok(_) => return Err(unsafe_output("it exists and is not a directory")).at(path),
             Err(_) => DirBuilder::new().mode(OWNER_ONLY).create(path),
         }
         .at(path)
@@ -69,7 +68,7 @@ impl Copy<'_> {
         Ok(())
     }
 
-    fn copy_attributes(&self, inode: &Inode, copy: &Path) -> io::Result<()> {
+    fn copy_attributes(&self, inode: &Inode, copy: &Path) -> Result<()> {
         let source = self.from.join(inode.name());
         let attributes = Attributes::with_metadata(Node::Named(&source), inode.metadata.clone());
         for loss in attributes.apply(Node::Named(copy), Transfer::Copied)? {

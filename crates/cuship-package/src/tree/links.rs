@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::paths::parent;
+use cuship_disk::paths::parent;
 
 /// What lies here belongs to the machine, and not to an environment that points at it.
 const SYSTEM: [&str; 11] = [

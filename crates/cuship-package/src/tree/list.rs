@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
+use cuship_base::{At, Error, Fault, Result, damaged};
+use cuship_disk::partial;
+use cuship_disk::paths::FileId;
+
 use super::links::Link;
-use crate::error::{At, damaged};
-use crate::paths::FileId;
-use crate::{Error, Limits, partial};
+use crate::Limits;
 
 /// One file of any type, under all its names in the tree.
 pub(super) struct Inode {
@@ -165,11 +167,12 @@ fn describe(
     entry: Result<walkdir::DirEntry, walkdir::Error>,
     root: &Path,
 ) -> Result<Option<(PathBuf, Metadata)>, Error> {
-    let entry = entry.map_err(|error| Error {
-        place: error.path().unwrap_or(root).display().to_string(),
-        cause: error
+    let entry = entry.map_err(|error| {
+        let place = error.path().unwrap_or(root).display().to_string();
+        error
             .into_io_error()
-            .unwrap_or_else(|| damaged("a loop of directories")),
+            .map_or(damaged("a loop of directories"), Fault::from)
+            .at(place)
     })?;
     if partial::is_partial(entry.file_name()) && !entry.file_type().is_dir() {
         return Ok(None);

@@ -9,21 +9,19 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::attributes::{Attributes, Node, Transfer};
+use cuship_base::{At, Error, Result, heaviest_first};
+use cuship_disk::attributes::{Attributes, Node, Transfer};
+use cuship_disk::{OpenFile, Staged, Warnings, partial, paths};
+
 use crate::destination::Target;
-use crate::error::At;
 use crate::installed::{self, Seen};
 use crate::kind::Kind;
 use crate::limits::Budget;
-use crate::mapped::Input;
 use crate::nested::{Found, Skips, flatten};
 use crate::note::Note;
 use crate::package::Job;
-use crate::parallel::heaviest_first;
 use crate::visitor::HEAD_SIZE;
-use crate::warnings::Warnings;
-use crate::{Change, Container, Error, Limits, Member, NOTE_NAME, Staged, Visitor, Walked};
-use crate::{partial, paths};
+use crate::{Change, Container, Limits, Member, NOTE_NAME, Visitor, Walked};
 use copy::Copy;
 use list::{Inode, Listing};
 
@@ -184,7 +182,7 @@ impl<V: Visitor> Tree<'_, V> {
     /// After an `Err` nothing was written, under any of the file's names.
     fn visit_and_write(&self, file: &Inode, member: &Member) -> Result<Handled<V::Report>, Error> {
         let path = self.root.join(file.name());
-        let input = Input::open(&path).at(&path)?;
+        let input = OpenFile::open(&path).at(&path)?;
         let scratch = match self.target {
             Some(target) => paths::parent(&target.path.join(file.name())).to_owned(),
             None => std::env::temp_dir(),
@@ -224,7 +222,9 @@ impl<V: Visitor> Tree<'_, V> {
             }
         };
         let attributes = Attributes::with_metadata(Node::Open(&input.file), input.metadata.clone());
-        handled.errors = staged.persist(&outputs, &attributes, transfer, self.warnings)?;
+        staged
+            .persist(&outputs, &attributes, transfer, self.warnings)
+            .at(&outputs[0])?;
         handled.changed = transfer != Transfer::Copied;
         Ok(handled)
     }
@@ -342,9 +342,9 @@ impl<V: Visitor> Tree<'_, V> {
 
 fn visit<V: Visitor>(
     member: &Member,
-    input: &Input,
+    input: &OpenFile,
     job: &Job<V>,
-) -> io::Result<(Found<V::Report>, Change)> {
+) -> Result<(Found<V::Report>, Change)> {
     let mut head = Vec::with_capacity(HEAD_SIZE);
     (&input.file)
         .take(HEAD_SIZE as u64)

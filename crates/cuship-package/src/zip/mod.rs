@@ -2,12 +2,14 @@
 
 mod write;
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
-use crate::Mapped;
-use crate::error::{damaged, in_context, unsupported};
+use cuship_base::{Fault, Result, damaged, unsupported};
+use cuship_disk::{Mapped, Staged};
+
 use crate::limits::Budget;
+
 pub(crate) use write::Writer;
 
 // Compression methods.
@@ -77,7 +79,7 @@ pub(crate) fn comment(data: &[u8]) -> Vec<u8> {
         .map_or(Vec::new(), |archive| archive.comment().as_bytes().to_vec())
 }
 
-pub(crate) fn entries<'a>(data: &'a [u8], budget: &Budget) -> io::Result<Vec<Entry<'a>>> {
+pub(crate) fn entries<'a>(data: &'a [u8], budget: &Budget) -> Result<Vec<Entry<'a>>> {
     let unreadable = |error: rawzip::Error| {
         damaged(format!(
             "not a zip file, or a truncated or damaged one: {error}"
@@ -151,11 +153,11 @@ impl<'a> Entry<'a> {
     }
 
     /// Says in `error` which member it is about.
-    pub(crate) fn locate(&self, error: io::Error) -> io::Error {
-        in_context(&format!("member {}", self.name()), error)
+    pub(crate) fn locate(&self, error: Fault) -> Fault {
+        error.within(format!("member {}", self.name()))
     }
 
-    fn reader(&self) -> io::Result<Box<dyn Read + 'a>> {
+    fn reader(&self) -> Result<Box<dyn Read + 'a>> {
         Ok(match self.method {
             STORED => Box::new(self.stored),
             DEFLATED => Box::new(flate2::bufread::DeflateDecoder::new(self.stored)),
@@ -169,21 +171,21 @@ impl<'a> Entry<'a> {
     }
 
     /// Up to `size` bytes from the start of the contents.
-    pub(crate) fn head(&self, size: usize) -> io::Result<Vec<u8>> {
+    pub(crate) fn head(&self, size: usize) -> Result<Vec<u8>> {
         let mut head = Vec::new();
         let read = self
             .reader()
-            .and_then(|reader| reader.take(size as u64).read_to_end(&mut head));
+            .and_then(|reader| Ok(reader.take(size as u64).read_to_end(&mut head)?));
         read.map_err(|error| self.locate(error))?;
         Ok(head)
     }
 
     /// The contents, checked against their size and checksum.
-    pub(crate) fn unpack(&self, scratch: &Path) -> io::Result<Mapped> {
+    pub(crate) fn unpack(&self, scratch: &Path) -> Result<Mapped> {
         let limit = self.size.saturating_add(1);
         let spooled = self
             .reader()
-            .and_then(|reader| Mapped::spool(reader, limit, scratch));
+            .and_then(|reader| Ok(Staged::spool(reader, limit, scratch)?));
         let contents = spooled.map_err(|error| self.locate(error))?;
         if contents.len() as u64 != self.size || crc32fast::hash(&contents) != self.crc {
             return Err(self.locate(damaged("its size or checksum is wrong: damaged")));

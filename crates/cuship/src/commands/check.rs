@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Driver, Version};
+use cuship_base::plural;
+use cuship_core::Patterns;
 use cuship_core::check::{self, Allowance, Baseline, BuildTree, Config, RULES, Rule, Target};
-use cuship_core::{Patterns, plural};
 
 use super::Outcome;
 use crate::context::{Context, Exclude, judge_reading, parse_gpus};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cuship_package::Staged;
+use cuship_disk::Staged;
 
 use super::Outcome;
 use crate::render;

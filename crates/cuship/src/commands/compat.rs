@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, GpuSet};
+use cuship_base::{first_few, plural};
 use cuship_core::compat::{self, FileReport, Report, Role};
 use cuship_core::coverage::{Answer, Cause, Support, Verdict, describe_as};
 use cuship_core::inventory::Depth;
-use cuship_core::{first_few, plural};
 
 use super::{Outcome, answer};
 use crate::context::{self, Context, Inputs};

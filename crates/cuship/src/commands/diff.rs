@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use cuship_arch::Driver;
+use cuship_base::{first_few, human_bytes};
 use cuship_core::coverage::describe;
 use cuship_core::diff::{Allowance, Gate, Growth, Promises, Report};
 use cuship_core::inventory::Depth;
 use cuship_core::size::By;
-use cuship_core::{first_few, human_bytes};
 
 use super::Outcome;
 use super::size::grouping::{Grouping, name_headers, named_rows};

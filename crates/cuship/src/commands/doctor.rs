@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::Driver;
+use cuship_base::{first_few, plural};
 use cuship_core::coverage::Answer;
 use cuship_core::doctor;
-use cuship_core::{first_few, plural};
 use serde_json::json;
 
 use super::{Outcome, answer};

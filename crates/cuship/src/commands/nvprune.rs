@@ -78,7 +78,7 @@ impl Options {
                             depth < DEEPEST_OPTIONS_FILE,
                             "{file}: options files include each other"
                         );
-                        let text = cuship_package::read_text(Path::new(file))
+                        let text = cuship_disk::read_text(Path::new(file))
                             .with_context(|| file.to_owned())?
                             .replace('\r', "\n");
                         self.read(

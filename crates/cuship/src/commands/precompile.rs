@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::GpuSet;
+use cuship_base::{first_few, human_bytes, plural};
 use cuship_core::precompile::{LeftAsPtx, Obstacle, Precompile, Ptxas};
 use cuship_core::prune::{Policy, Report};
-use cuship_core::{first_few, human_bytes, plural};
 
 use super::rewrite::{Destination, Storage, report_passed_over};
 use super::{Outcome, prune_summary};

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use cuship_base::{first_few, human_bytes, plural};
 use cuship_core::prune::{Report, Shrunk};
-use cuship_core::{first_few, human_bytes, plural};
 
 use crate::render::{self, Document};
 

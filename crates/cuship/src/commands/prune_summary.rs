@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, Sm};
+use cuship_base::{first_few, human_bytes, plural};
 use cuship_binary::{Cpu, Format as FileFormat};
 use cuship_core::coverage::{Cause, describe, describe_as, known_gpus};
 use cuship_core::prune::{FileReport, Policy, Report};
-use cuship_core::{first_few, human_bytes, plural};
 use cuship_fatbin::Codec;
 use cuship_package::Container;
 use serde_json::json;
@@ -19,7 +19,7 @@ use crate::render::{self, Cell, Document, Format, Table};
 pub(super) fn print(
     format: Format,
     reports: &[Report],
-    errors: &[cuship_core::Error],
+    errors: &[cuship_base::Error],
     policy: &Policy,
     explain: bool,
 ) -> Result<()> {
@@ -280,7 +280,7 @@ fn driver_shortfall(file: &FileReport, policy: &Policy) -> Option<String> {
 /// `--min-driver` is a gate, which fails if the result needs a newer driver.
 pub(super) fn outcome(
     reports: &[Report],
-    errors: &[cuship_core::Error],
+    errors: &[cuship_base::Error],
     policy: &Policy,
 ) -> Outcome {
     let mut files = reports.iter().flat_map(|report| &report.files);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
-use cuship_core::plural;
+use cuship_base::plural;
 use cuship_package::Generated;
 use cuship_record::{Ending, Recorder, Recording, Use};
 
@@ -59,7 +59,9 @@ impl Args {
         };
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         let recording = recorder.finish(name.into_owned(), status)?;
-        recording.save(&self.output).with_context(shown)?;
+        Generated::Recording
+            .write(&self.output, recording.to_json()?.as_bytes())
+            .with_context(shown)?;
         describe(&recording, &shown());
         child::end_like(status)
     }

@@ -6,8 +6,9 @@ use anyhow::{Context as _, Result};
 use cuship_arch::Driver;
 use cuship_core::ReadOptions;
 use cuship_core::prune::{self, Compression, Policy, Report};
+use cuship_disk::ScratchDirectory;
 use cuship_fatbin::Codec;
-use cuship_package::{Container, Route, Routes, ScratchDirectory, Variant};
+use cuship_package::{Container, Route, Routes, Variant};
 
 use crate::context::{Context, Inputs, report_unread};
 use crate::render;
@@ -68,7 +69,7 @@ impl Storage {
 
 impl Destination {
     /// Each input with the place of its output. Keep them until all is written.
-    fn routes(&self, inputs: &[PathBuf], renames: bool) -> Result<Routes, cuship_core::Error> {
+    fn routes(&self, inputs: &[PathBuf], renames: bool) -> Result<Routes, cuship_base::Error> {
         let destination = match &self.output {
             _ if self.dry_run => cuship_package::Destination::Nowhere,
             // A variant gets a name of its own, so it may go beside its original.
@@ -85,7 +86,7 @@ impl Destination {
         inputs: &Inputs,
         policy: &Policy,
         context: &Context,
-    ) -> Result<(Vec<Report>, Vec<cuship_core::Error>)> {
+    ) -> Result<(Vec<Report>, Vec<cuship_base::Error>)> {
         self.run_as(None, inputs, policy, context)
     }
 
@@ -96,7 +97,7 @@ impl Destination {
         inputs: &Inputs,
         policy: &Policy,
         context: &Context,
-    ) -> Result<(Vec<Report>, Vec<cuship_core::Error>)> {
+    ) -> Result<(Vec<Report>, Vec<cuship_base::Error>)> {
         let routes = self.routes(&inputs.paths, variant.is_some())?;
         let results = context.reading(&inputs.exclude, |options| {
             let rewrite = |route: &Route| match (&route.output, variant) {
@@ -131,7 +132,7 @@ impl Destination {
     }
 }
 
-type Pruned = Result<Report, cuship_core::Error>;
+type Pruned = Result<Report, cuship_base::Error>;
 
 fn has_download(input: &Path) -> bool {
     matches!(

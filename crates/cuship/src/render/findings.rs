@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use cuship_base::{first_few, plural};
 use cuship_core::check::{Cause, Finding, Place, RULES, Report, Severity};
-use cuship_core::{first_few, plural};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rayon::prelude::*;
 use serde_json::{Value, json};

@@ -123,11 +123,11 @@ pub(crate) fn quoted(paths: &[std::path::PathBuf]) -> String {
 
 /// `10.0 MiB`, or for a package `10.0 MiB (about 2.0 MiB of the download)`.
 pub(crate) fn saving(bytes: u64, download: Option<u64>) -> String {
-    let installed = cuship_core::human_bytes(bytes);
+    let installed = cuship_base::human_bytes(bytes);
     match download {
         Some(download) => format!(
             "{installed} (about {} of the download)",
-            cuship_core::human_bytes(download)
+            cuship_base::human_bytes(download)
         ),
         None => installed,
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cuship_core::human_bytes;
+use cuship_base::human_bytes;
 
 use super::document::markdown;
 use super::printable;

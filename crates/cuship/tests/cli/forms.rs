@@ -1,6 +1,6 @@
 //! Device code in other forms than a fatbin, and archives in other forms than a flat one.
 
-use crate::common::{Scratch, assert_has, children, list, text};
+use crate::common::{Scratch, assert_has, children, text};
 
 /// The stored bytes of one row of `size`, once the rows are seen to add up.
 #[track_caller]

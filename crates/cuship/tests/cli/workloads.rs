@@ -218,7 +218,7 @@ fn aarch64_is_recorded_and_stubbed() {
     let output = command.output().unwrap();
     assert_eq!(output.stdout, b"285.25\nran\n42\n");
     let recording = recorder.finish("workload".into(), output.status).unwrap();
-    recording.save(&scratch.path("usage.json")).unwrap();
+    scratch.write("usage.json", recording.to_json().unwrap());
 
     assert_eq!(
         stubs(&scratch, "--usage usage.json --strip"),

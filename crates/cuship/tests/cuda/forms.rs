@@ -1,6 +1,6 @@
 //! What real compilers make, besides a plain fatbin.
 
-use crate::common::{Scratch, assert_has, children, list, text};
+use crate::common::{Scratch, assert_has, children, text};
 
 const NEWEST: &str = "PATH=$TOOLKITS/nvcc-13.5/nvidia/cu13/bin:$PATH";
 

@@ -1,4 +1,4 @@
-use crate::common::{Scratch, children, list, text};
+use crate::common::{Scratch, children, text};
 
 const TARGETS: &str = "-gencode arch=compute_75,code=[sm_75,compute_75] -gencode arch=compute_80,code=sm_80 \
     -gencode arch=compute_90,code=[sm_90,compute_90] -gencode arch=compute_120,code=sm_120";

@@ -1,6 +1,6 @@
 //! Device code outside fatbins, in real packages.
 
-use crate::common::{Scratch, children, list, text};
+use crate::common::{Scratch, children, text};
 
 const MIB: u64 = 1 << 20;
 

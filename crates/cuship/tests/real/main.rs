@@ -9,7 +9,7 @@ mod outcomes;
 
 use std::collections::BTreeMap;
 
-use common::{Scratch, assert_has, children, list, text};
+use common::{Scratch, assert_has, children, text};
 
 const TORCH: &str = "$INPUTS/unpacked/torch/lib/libtorch_cuda.so";
 const CUVS: &str = "$INPUTS/unpacked/libcuvs/lib64/libcuvs.so";

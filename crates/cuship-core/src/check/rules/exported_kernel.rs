@@ -118,7 +118,7 @@ fn may_meet(one: &Checked, other: &Checked) -> bool {
     let (a, b) = (one.file, other.file);
     let needs = |user: &File, library: &File| {
         user.needed.iter().any(|name| {
-            Some(name) == library.soname.as_ref() || name == crate::file_name(&library.name)
+            Some(name) == library.soname.as_ref() || name == cuship_base::file_name(&library.name)
         })
     };
     let is_private = |file: &File| is_module(file) && file.name.ends_with(".so");

@@ -7,7 +7,7 @@ mod prelude {
     pub(super) use crate::check::subject::{Checked, CheckedObject, Subject};
     pub(super) use crate::check::{Config, Findings, Rule, Severity};
     pub(super) use crate::size::DownloadShares;
-    pub(super) use crate::{first_few, human_bytes, plural};
+    pub(super) use cuship_base::{first_few, human_bytes, plural};
 }
 
 mod broken_fatbin_pointer;

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cuship_base::first_few;
+
 use super::faults::{Fault, Kind};
 use super::loader::{Found, Loader, Process, Via};
 use super::object::file_name;
@@ -11,7 +13,6 @@ use super::packages::cuda_major;
 use super::wording::describe_conflict;
 use crate::compat::Diagnosis;
 use crate::doctor::Report;
-use crate::first_few;
 use crate::libraries::Library;
 
 /// How many names of a list are shown.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use cuship_base::hex;
 use foldhash::HashSet;
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -76,10 +77,6 @@ struct CondaPath {
 
 /// The names of the files that matter.
 type Wanted<'w> = HashSet<&'w OsStr>;
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 fn conda_claims(root: &Root, record: &Path, wanted: &Wanted) -> Option<Vec<(PathBuf, Claim)>> {
     let prefix = record.parent()?.parent()?;

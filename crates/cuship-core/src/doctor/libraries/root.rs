@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cuship_package::{FileSystem, Image, Mapped, Shared};
+use cuship_disk::{Mapped, Shared};
+use cuship_package::{FileSystem, Image};
 
 /// This machine's files, or those of a container image.
 pub(in crate::doctor) struct Root {

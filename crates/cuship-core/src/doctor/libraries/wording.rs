@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use cuship_base::{first_few, plural};
+
 use super::faults::Kind;
 use super::findings::{Findings, Problem, SHOWN, Topic, directory_of};
 use super::loader::{Found, Via};
@@ -11,7 +13,6 @@ use super::owners::{Claim, Conflict};
 use super::packages::{cuda_major, install_command, requirement};
 use crate::compat::Diagnosis;
 use crate::libraries::{Addition, major, stem};
-use crate::{first_few, plural};
 
 /// Enough for every part of cuDNN.
 const PARTS_SHOWN: usize = 7;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use cuship_arch::Kind;
+use cuship_base::plural;
 use cuship_core::check::{self, Config, Rule};
 use cuship_core::inventory::File;
-use cuship_core::plural;
 use cuship_link::BuildLog;
 use cuship_link::build_time::Unit;
 

@@ -6,7 +6,7 @@ mod costs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cuship_core::plural;
+use cuship_base::plural;
 use cuship_link::build_time::{Build, Unit, measure};
 use indicatif::ProgressBar;
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use cuship_core::{human_bytes, plural};
+use cuship_base::{human_bytes, plural};
 use cuship_jit_build::{Manifest, Nvcc};
 use cuship_package::Generated;
 use indicatif::ProgressBar;

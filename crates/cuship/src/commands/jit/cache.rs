@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use cuship_core::{human_bytes, plural};
+use cuship_base::{human_bytes, plural};
 use cuship_jit::Cache;
 use serde_json::json;
 

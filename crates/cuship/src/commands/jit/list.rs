@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cuship_core::{first_few, human_bytes};
+use cuship_base::{first_few, human_bytes};
 use cuship_jit::{Index, KernelSpec, Pack};
 use serde_json::{Value, json};
 

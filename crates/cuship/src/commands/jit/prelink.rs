@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Code, Driver, GpuSet, Kind, Sm, Toolkit, select};
-use cuship_core::{first_few, human_bytes, plural};
+use cuship_base::{first_few, human_bytes, plural};
 use cuship_jit::{Index, Library, Pack, Request};
 use indicatif::ProgressBar;
 use rayon::prelude::*;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cuship_core::{first_few, human_bytes};
+use cuship_base::{first_few, human_bytes};
 use cuship_link::headroom::{Headroom, LIMIT, LINKER_SCRIPT};
 use serde_json::json;
 

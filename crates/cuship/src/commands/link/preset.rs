@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use cuship_arch::ArchList;
-use cuship_core::first_few;
+use cuship_base::first_few;
 use cuship_link::Linker;
 use cuship_link::preset::{NAME, Presets, architecture_overrides};
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cuship_core::first_few;
+use cuship_base::first_few;
 use cuship_core::inventory::{Copies, LibraryCopy};
 
 use crate::render::{Cell, Document, Table};

@@ -1,9 +1,10 @@
 //! `cuship size --duplicates`.
 
 use anyhow::Result;
+use cuship_base::{first_few, plural};
 use cuship_core::inventory::Inventory;
 use cuship_core::size::{self, Duplicate, Query};
-use cuship_core::{first_few, plural, symbol};
+use cuship_core::symbol;
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use cuship_base::{human_bytes, plural};
 use cuship_core::inventory::Inventory;
-use cuship_core::{human_bytes, plural};
 use serde::Serialize;
 
 use crate::render::{Cell, Document, Table};

@@ -8,16 +8,16 @@ mod hidden;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use cuship_base::{first_few, human_bytes, plural};
+use cuship_core::compat;
 use cuship_core::inventory::{Depth, Inventory};
 use cuship_core::size::{self, By, Row, Saving};
-use cuship_core::{compat, first_few, human_bytes, plural};
 use cuship_package::Container;
 use serde_json::json;
 
 use super::Outcome;
 use crate::context::{Context, Inputs, reading_of, report_unread};
 use crate::render::{self, Cell, Document, Format, Table, formats, html};
-
 use grouping::{Grouping, name_headers, named_rows};
 
 #[derive(clap::Args)]

@@ -10,9 +10,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use cuship_base::lock;
 use tempfile::{TempDir, TempPath};
-
-use crate::parallel::lock;
 
 const PREFIX: &str = ".cuship-partial-";
 
@@ -20,7 +19,7 @@ static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// A temporary name, which is removed unless it is renamed.
 #[derive(Debug)]
-pub(crate) struct Partial {
+pub struct Partial {
     // Fields are dropped in this order: the name goes before it is taken off the list.
     path: TempPath,
     _listed: Listed,
@@ -37,7 +36,7 @@ impl Drop for Listed {
 
 impl Partial {
     /// Has `create` make something under a new name in `directory`.
-    pub(crate) fn make<T>(
+    pub fn make<T>(
         directory: &Path,
         create: impl FnMut(&Path) -> io::Result<T>,
     ) -> io::Result<(T, Self)> {
@@ -51,17 +50,17 @@ impl Partial {
         Ok((made, Self { path, _listed }))
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// Replaces whatever has the name `destination`.
-    pub(crate) fn rename(self, destination: &Path) -> io::Result<()> {
+    pub fn rename(self, destination: &Path) -> io::Result<()> {
         Ok(self.path.persist(destination)?)
     }
 
     /// Fails if something has the name `destination`.
-    pub(crate) fn rename_to_new(self, destination: &Path) -> io::Result<()> {
+    pub fn rename_to_new(self, destination: &Path) -> io::Result<()> {
         Ok(self.path.persist_noclobber(destination)?)
     }
 }
@@ -106,12 +105,12 @@ pub fn abandon_output() {
     std::mem::forget(live);
 }
 
-pub(crate) fn is_partial(name: &OsStr) -> bool {
+pub fn is_partial(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
 }
 
 /// Removes what killed runs have left in a directory. A live run holds a lock on its files.
-pub(crate) fn sweep(directory: &Path) {
+pub fn sweep(directory: &Path) {
     let Ok(entries) = fs::read_dir(directory) else {
         return;
     };

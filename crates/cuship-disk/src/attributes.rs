@@ -33,7 +33,7 @@ const ACL_USER_OBJ: u16 = 1;
 
 /// How a new file relates to the one whose attributes it gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transfer {
+pub enum Transfer {
     /// It has new contents, and takes the other's place.
     InPlace,
     /// It has new contents, and lies elsewhere.
@@ -44,25 +44,25 @@ pub(crate) enum Transfer {
 
 /// A file of any type.
 #[derive(Clone, Copy)]
-pub(crate) enum Node<'n> {
+pub enum Node<'n> {
     Open(&'n File),
     /// A symbolic link is not followed.
     Named(&'n Path),
 }
 
-pub(crate) struct Attributes {
+pub struct Attributes {
     metadata: Metadata,
     /// With the value, or why it could not be read.
     extended: Vec<(OsString, io::Result<Vec<u8>>)>,
 }
 
 impl Attributes {
-    pub(crate) fn of(node: Node) -> io::Result<Self> {
+    pub fn of(node: Node) -> io::Result<Self> {
         Ok(Self::with_metadata(node, node.metadata()?))
     }
 
     /// For `metadata` that was taken before reading the file changed its time of access.
-    pub(crate) fn with_metadata(node: Node, metadata: Metadata) -> Self {
+    pub fn with_metadata(node: Node, metadata: Metadata) -> Self {
         let mut extended = Vec::new();
         for name in node.extended_names() {
             if let Some(value) = node.extended(&name).transpose() {
@@ -73,7 +73,7 @@ impl Attributes {
     }
 
     /// Gives `node` these attributes, and returns a message for each that it could not get.
-    pub(crate) fn apply(&self, node: Node, transfer: Transfer) -> io::Result<Vec<String>> {
+    pub fn apply(&self, node: Node, transfer: Transfer) -> io::Result<Vec<String>> {
         let mut losses = Vec::new();
         let (user, group) = (self.metadata.uid(), self.metadata.gid());
         // First, since a change of owner clears capabilities and set-user-ID. Only root may give a

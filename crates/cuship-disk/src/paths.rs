@@ -7,13 +7,13 @@ use std::path::{Component, Path, PathBuf};
 
 /// What all hard links to one file share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct FileId {
+pub struct FileId {
     device: u64,
     inode: u64,
 }
 
 impl FileId {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Self {
         Self {
             device: metadata.dev(),
             inode: metadata.ino(),
@@ -21,13 +21,13 @@ impl FileId {
     }
 
     /// That of the file to which `path` leads, if there is one.
-    pub(crate) fn at(path: &Path) -> Option<Self> {
+    pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::of)
     }
 }
 
 /// The directory that holds `path`, which is `.` for a bare name.
-pub(crate) fn parent(path: &Path) -> &Path {
+pub fn parent(path: &Path) -> &Path {
     match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),
@@ -35,12 +35,12 @@ pub(crate) fn parent(path: &Path) -> &Path {
 }
 
 /// Whether the last component is a symbolic link, even if a `/` follows it.
-pub(crate) fn is_link(path: &Path) -> bool {
+pub fn is_link(path: &Path) -> bool {
     path.components().as_path().is_symlink()
 }
 
 /// Resolves `.` and `..` by name alone, as the installers do.
-pub(crate) fn normalize(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in path.components() {
         match component {
@@ -53,7 +53,7 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
 }
 
 /// The absolute path, with links and `..` resolved as far as it exists.
-pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for component in std::path::absolute(path)?.components() {
         resolved.push(component);
@@ -65,7 +65,7 @@ pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// The one spelling of a name in a directory. A link in the last component is not followed.
-pub(crate) fn entry(path: &Path) -> io::Result<PathBuf> {
+pub fn entry(path: &Path) -> io::Result<PathBuf> {
     let Some(name) = path.file_name() else {
         return resolve(path);
     };

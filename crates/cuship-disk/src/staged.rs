@@ -4,22 +4,21 @@
 //! is left of it however the program ends. Once whole, it is linked to a temporary name and renamed.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cuship_base::Result;
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 
 use crate::attributes::{Attributes, Node, Transfer};
-use crate::error::{At, unsafe_output};
-use crate::mapped::Input;
+use crate::mapped::{Mapped, OpenFile};
 use crate::partial::Partial;
 use crate::paths::{FileId, parent};
 use crate::warnings::Warnings;
-use crate::{Error, Mapped};
 
 /// The mode of a file that will take on the permissions of another.
 const PRIVATE: u32 = 0o600;
@@ -27,6 +26,7 @@ const PRIVATE: u32 = 0o600;
 const ORDINARY: u32 = 0o666;
 /// The unit of `st_blocks`.
 const BLOCK_SIZE: u64 = 512;
+const SPOOL_BUFFER_SIZE: usize = 1 << 20;
 /// A nameless file can be linked only by way of this directory.
 const DESCRIPTORS: &str = "/proc/self/fd";
 
@@ -65,6 +65,14 @@ impl Staged {
         Ok(Self { name, file })
     }
 
+    /// Copies up to `limit` bytes of a stream into a nameless file in `scratch`.
+    pub fn spool(stream: impl Read, limit: u64, scratch: &Path) -> io::Result<Mapped> {
+        let staged = Self::new_in(scratch)?;
+        let mut reader = BufReader::with_capacity(SPOOL_BUFFER_SIZE, stream.take(limit));
+        io::copy(&mut reader, &mut staged.file())?;
+        staged.map()
+    }
+
     /// The file, open for reading and writing.
     pub fn file(&self) -> &File {
         &self.file
@@ -82,7 +90,10 @@ impl Staged {
             Ok(existing) if existing.is_file() => {
                 replace(destination, contents, &Warnings::default())
             }
-            Ok(_) => Err(not_a_regular_file()),
+            Ok(_) => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the output exists and is not a regular file",
+            )),
             Err(_) => {
                 let mut staged = Self::holding(contents, destination, ORDINARY)?;
                 staged.name_beside(destination)?.rename(destination)
@@ -91,12 +102,12 @@ impl Staged {
     }
 
     /// An empty one that will be a file of its own, with the permissions that any new file gets.
-    pub(crate) fn ordinary_in(directory: &Path) -> io::Result<Self> {
+    pub fn ordinary_in(directory: &Path) -> io::Result<Self> {
         Self::with_mode(directory, ORDINARY)
     }
 
     /// Gives it its name, once it is safely on the disk.
-    pub(crate) fn rename_to(mut self, destination: &Path) -> io::Result<()> {
+    pub fn rename_to(mut self, destination: &Path) -> io::Result<()> {
         self.file.sync_all()?;
         self.name_beside(destination)?.rename(destination)
     }
@@ -108,7 +119,7 @@ impl Staged {
     }
 
     /// A copy of `source` that has the same holes.
-    pub(crate) fn copy_of(source: &Input, directory: &Path) -> io::Result<Self> {
+    pub fn copy_of(source: &OpenFile, directory: &Path) -> io::Result<Self> {
         let staged = Self::new_in(directory)?;
         let (mut from, mut to) = (&source.file, &staged.file);
         let size = source.metadata.len();
@@ -137,37 +148,39 @@ impl Staged {
     }
 
     /// Gives it the attributes of `original`, and then each of `names`, as hard links.
-    ///
-    /// After an `Err` no name has changed. Otherwise the first has, and the errors returned are
-    /// those of further names.
-    pub(crate) fn persist(
+
+    pub fn persist(
         mut self,
         names: &[PathBuf],
         original: &Attributes,
         transfer: Transfer,
         warnings: &Warnings,
-    ) -> Result<Vec<Error>, Error> {
+    ) -> io::Result<()> {
         let first = &names[0];
-        let losses = original.apply(Node::Open(&self.file), transfer).at(first)?;
+        let losses = original.apply(Node::Open(&self.file), transfer)?;
         if transfer == Transfer::InPlace {
             // Otherwise a power cut could leave an empty file in place of the only copy.
-            self.file.sync_all().at(first)?;
+            self.file.sync_all()?;
         }
         // All links are made before any rename, so that a directory that we may not write to
         // leaves the file as it was under every name.
         let mut links = Vec::new();
         for name in &names[1..] {
-            links.push((self.link_beside(name).at(name)?, name));
+            let at_name = |error: io::Error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("its hard link {}: {error}", name.display()),
+                )
+            };
+            links.push((self.link_beside(name).map_err(at_name)?, name));
         }
-        self.name_beside(first).at(first)?.rename(first).at(first)?;
-        for loss in losses {
-            warnings.add(first, loss);
-        }
-        let mut errors = Vec::new();
-        for (link, name) in links {
-            errors.extend(link.rename(name).at(name).err());
-        }
-        Ok(errors)
+        self.name_beside(first)?.rename(first)?;
+        losses
+            .into_iter()
+            .for_each(|loss| warnings.add(first, loss));
+        links
+            .into_iter()
+            .try_for_each(|(link, name)| link.rename(name))
     }
 
     /// Takes its temporary name, or makes one.
@@ -197,29 +210,22 @@ impl Staged {
     }
 }
 
-pub(crate) fn not_a_regular_file() -> io::Error {
-    unsafe_output("the output exists and is not a regular file")
-}
-
 /// Gives an existing file new contents.
 fn replace(path: &Path, contents: &[u8], warnings: &Warnings) -> io::Result<()> {
     let original = Attributes::of(Node::Named(&path.canonicalize()?))?;
     let staged = Staged::holding(contents, path, PRIVATE)?;
-    match staged.persist(&[path.to_owned()], &original, Transfer::InPlace, warnings) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(error.cause),
-    }
+    staged.persist(&[path.to_owned()], &original, Transfer::InPlace, warnings)
 }
 
 /// Edits a small file that other runs may be editing too, so that no edit is lost.
 ///
 /// `edit` gets the present contents, if the file exists, and returns the new ones or `None` to
 /// leave it alone. It is called again if another run creates the file first.
-pub(crate) fn edit_shared(
+pub fn edit_shared(
     path: &Path,
     warnings: &Warnings,
-    mut edit: impl FnMut(Option<&[u8]>) -> io::Result<Option<Vec<u8>>>,
-) -> io::Result<()> {
+    mut edit: impl FnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>>,
+) -> Result<()> {
     loop {
         if path.symlink_metadata().is_err() {
             let Some(new) = edit(None)? else {
@@ -229,10 +235,10 @@ pub(crate) fn edit_shared(
             let mut staged = Staged::holding(&new, path, ORDINARY)?;
             match staged.name_beside(path)?.rename_to_new(path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
-                result => return result,
+                result => return Ok(result?),
             }
         }
-        let input = Input::open(path)?;
+        let input = OpenFile::open(path)?;
         // Where locks do not work, a run that is alone is still right.
         let _ = input.file.lock();
         if FileId::at(path) != Some(FileId::of(&input.metadata)) {
@@ -242,7 +248,7 @@ pub(crate) fn edit_shared(
         let mut old = Vec::new();
         (&input.file).read_to_end(&mut old)?;
         return match edit(Some(&old))? {
-            Some(new) if new != old => replace(path, &new, warnings),
+            Some(new) if new != old => Ok(replace(path, &new, warnings)?),
             _ => Ok(()),
         };
     }

@@ -7,16 +7,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io::{self, BufReader, Read};
+use std::io::{self};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::Staged;
-use crate::error::{changed_while_read, unsupported};
-use crate::parallel::lock;
-
-const SPOOL_BUFFER_SIZE: usize = 1 << 20;
+use cuship_base::lock;
 
 /// The length and path of each mapped file that has a name, by its address.
 static NAMED: Mutex<BTreeMap<usize, (usize, PathBuf)>> = Mutex::new(BTreeMap::new());
@@ -30,22 +26,14 @@ pub struct Mapped(memmap2::Mmap);
 impl Mapped {
     /// Maps the regular file at `path`.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Input::open(path)?.map()
+        OpenFile::open(path)?.map()
     }
 
     /// Maps a file that is open for reading.
     pub fn of(file: &File) -> io::Result<Self> {
         // SAFETY: cuship never writes to a mapped range: it replaces files by rename. If another
-        // program does, `Input::check_unchanged` or SIGBUS stops us before any output has its name.
+        // program does, `OpenFile::check_unchanged` or SIGBUS stops us before any output has its name.
         unsafe { memmap2::Mmap::map(file) }.map(Self)
-    }
-
-    /// Copies up to `limit` bytes of a stream into a nameless file in `scratch`.
-    pub(crate) fn spool(stream: impl Read, limit: u64, scratch: &Path) -> io::Result<Self> {
-        let staged = Staged::new_in(scratch)?;
-        let mut reader = BufReader::with_capacity(SPOOL_BUFFER_SIZE, stream.take(limit));
-        io::copy(&mut reader, &mut staged.file())?;
-        staged.map()
     }
 
     fn address(&self) -> usize {
@@ -81,18 +69,21 @@ pub fn path_mapped_at(address: usize) -> Option<PathBuf> {
 }
 
 /// A regular file, open for reading.
-pub(crate) struct Input<'p> {
+pub struct OpenFile<'p> {
     pub path: &'p Path,
     pub file: File,
     /// As it was when the file was opened.
     pub metadata: Metadata,
 }
 
-impl<'p> Input<'p> {
-    pub(crate) fn open(path: &'p Path) -> io::Result<Self> {
+impl<'p> OpenFile<'p> {
+    pub fn open(path: &'p Path) -> io::Result<Self> {
         // Asked first, since opening a pipe would wait for a writer.
         if !path.metadata()?.is_file() {
-            return Err(unsupported("not a regular file"));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "not a regular file",
+            ));
         }
         let file = File::open(path)?;
         let metadata = file.metadata()?;
@@ -103,17 +94,20 @@ impl<'p> Input<'p> {
         })
     }
 
-    pub(crate) fn map(&self) -> io::Result<Mapped> {
+    pub fn map(&self) -> io::Result<Mapped> {
         let mapped = Mapped::of(&self.file)?;
         lock(&NAMED).insert(mapped.address(), (mapped.len(), self.path.to_owned()));
         Ok(mapped)
     }
 
     /// Fails if the file was written to since it was opened: what was read may then be a mixture.
-    pub(crate) fn check_unchanged(&self) -> io::Result<()> {
+    pub fn check_unchanged(&self) -> io::Result<()> {
         let now = self.file.metadata()?;
         if now.len() != self.metadata.len() || now.modified()? != self.metadata.modified()? {
-            return Err(changed_while_read());
+            return Err(io::Error::new(
+                io::ErrorKind::ResourceBusy,
+                "it changed while it was being read",
+            ));
         }
         Ok(())
     }
@@ -124,7 +118,10 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     let bytes = std::fs::read(path)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
-        return Err(unsupported("not UTF-8 text; save it with that encoding"));
+        return Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "not UTF-8 text; save it with that encoding",
+        ));
     }
     Ok(text.into_owned())
 }
@@ -137,7 +134,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+    pub fn slice(&self, range: Range<usize>) -> Self {
         let start = self.range.start;
         Self {
             mapped: self.mapped.clone(),

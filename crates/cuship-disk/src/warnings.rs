@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::parallel::lock;
+use cuship_base::lock;
 
 /// The places of each message. A whole tree can lose the same thing, and that takes one line.
 #[derive(Default)]
-pub(crate) struct Warnings(Mutex<BTreeMap<String, BTreeSet<PathBuf>>>);
+pub struct Warnings(Mutex<BTreeMap<String, BTreeSet<PathBuf>>>);
 
 impl Warnings {
-    pub(crate) fn add(&self, place: &Path, message: String) {
+    pub fn add(&self, place: &Path, message: String) {
         let mut all = lock(&self.0);
         all.entry(message).or_default().insert(place.to_owned());
     }
 
-    pub(crate) fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (message, places) in lock(&self.0).iter() {
             let Some(first) = places.first() else {

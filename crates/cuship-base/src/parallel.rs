@@ -27,7 +27,7 @@ impl Drop for Helper {
 ///
 /// These are plain threads: a rayon worker that waits inside one large item would take up another,
 /// and hold the first back.
-pub(crate) fn heaviest_first<T: Sync, R: Send>(
+pub fn heaviest_first<T: Sync, R: Send>(
     items: &[T],
     weight: impl Fn(&T) -> u64,
     work: impl Fn(&T) -> R + Sync,
@@ -65,8 +65,17 @@ pub(crate) fn heaviest_first<T: Sync, R: Send>(
 }
 
 /// Locks a mutex whose contents stay sound when a thread panics.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// Hears of work as it is found and done, in bytes.
+pub trait Progress: Send + Sync {
+    fn expect(&self, _bytes: u64) {}
+    fn advance(&self, _bytes: u64) {}
+}
+
+/// For work that nobody watches.
+impl Progress for () {}
