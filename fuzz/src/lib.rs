@@ -1,11 +1,16 @@
 //! What the fuzz targets share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use cuship_core::inventory::{Depth, Inventory};
-use cuship_core::size::{By, Query};
-use cuship_core::{ReadOptions, check, compat, diff, size};
+use cuship_base::Error;
+use cuship_prune::{Destination, Policy};
+use cuship_assess::compat;
+use cuship_inventory::{Depth, Inventory, ReadOptions};
+use cuship_report::diff;
+use cuship_report::size::{self, By, Query};
+
+
 
 static SCRATCH: LazyLock<tempfile::TempDir> =
     LazyLock::new(|| tempfile::tempdir().expect("a temporary directory"));
@@ -25,12 +30,18 @@ pub fn options() -> ReadOptions {
     options
 }
 
+/// What went wrong, if anything.
+pub fn prune(input: &Path, output: &Path, policy: &Policy) -> Vec<Error> {
+    let destination = Destination::Output(output.to_owned());
+    cuship_prune::prune(&[input.to_owned()], &destination, policy, &options()).map_or_else(|error| vec![error], |outcome| outcome.errors)
+}
+
 /// Runs every reading command.
 pub fn read(path: PathBuf) {
-    let (paths, mut config, mut query) = ([path], check::Config::default(), Query::default());
-    (config.rules, config.min_cuda) = (check::RULES.iter().collect(), "12.2".parse().ok());
-    let _ = check::check(&paths, &config, &options());
-    let Ok((inventory, _)) = Inventory::read(&paths, &Depth::Kernels, &options()) else {
+    let (paths, mut config, mut query) = ([path], cuship_check::Config::default(), Query::default());
+    (config.rules, config.min_cuda) = (cuship_check::RULES.iter().collect(), "12.2".parse().ok());
+    let _ = cuship_check::check(&paths, &config, &options());
+    let Ok(inventory) = Inventory::read(&paths, &Depth::Kernels, &options()) else {
         return;
     };
     query.by = vec![By::Object, By::Arch, By::Template, By::Kernel];

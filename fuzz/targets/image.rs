@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cuship_core::prune::{Policy, prune};
+use cuship_prune::Policy;
 use sha2::{Digest, Sha256};
 
 /// Between the index, the manifest, the configuration and two layers.
@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (input, mut policy) = (marker.with_file_name(""), Policy::default());
     policy.gpus.named.insert(cuship_arch::Sm(80));
     let output = input.with_file_name("output.tar");
-    if prune(&input, Some(&output), &policy, &cuship_fuzz::options()).is_ok() {
+    if cuship_fuzz::prune(&input, &output, &policy).is_empty() {
         cuship_fuzz::read(output);
     }
     cuship_fuzz::read(input.clone());

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cuship_core::prune::{Policy, prune};
+use cuship_prune::Policy;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&kind, data)) = data.split_first() else {
@@ -15,6 +15,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         Policy::default(),
     );
     policy.gpus.named.insert(cuship_arch::Sm(80));
-    let _ = prune(&input, Some(&output), &policy, &cuship_fuzz::options());
+    cuship_fuzz::prune(&input, &output, &policy);
     cuship_fuzz::read(input);
 });

@@ -4,8 +4,8 @@
 
 use cuship_arch::Sm;
 use cuship_base::ErrorKind;
-use cuship_core::prune::{Policy, prune};
 use cuship_fatbin::Codec;
+use cuship_prune::Policy;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let input = cuship_fuzz::write("input", data);
@@ -14,10 +14,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     shrink.gpus.named.insert(Sm(90));
     grow.compression.codec = Some(Codec::None);
     for policy in [shrink, grow] {
-        match prune(&input, Some(&output), &policy, &cuship_fuzz::options()) {
-            Ok(_) => assert!(cuship_binary::Binary::read(&std::fs::read(&output).unwrap()).is_ok()),
+        match cuship_fuzz::prune(&input, &output, &policy).first() { None => assert!(cuship_binary::Binary::read(&std::fs::read(&output).unwrap()).is_ok()),
             // What the writer cannot rewrite soundly, it must leave alone.
-            Err(error) => assert_ne!(error.kind(), ErrorKind::Verification, "{error}"),
+            Some(error) => assert_ne!(error.kind, ErrorKind::Verification, "{error}"),
         }
     }
 });

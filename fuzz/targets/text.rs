@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 );
             }
         }
-        1 => drop(cuship_core::symbol::demangle(&text)),
+        1 => drop(cuship_inventory::symbol::demangle(&text)),
         2 => drop(cuship_jit_build::Manifest::parse(
             "fragments.toml".as_ref(),
             &text,

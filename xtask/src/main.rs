@@ -50,7 +50,7 @@ enum Task {
         /// Run only these targets
         targets: Vec<String>,
     },
-    /// Derive crates/cuship-core/data/symbols.txt from the CUDA releases
+    /// Derive crates/cuship-inventory/data/symbols.txt from the CUDA releases
     Symbols,
 }
 

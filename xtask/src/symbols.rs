@@ -45,7 +45,7 @@ pub(crate) fn derive(sh: &Shell) -> Result<()> {
             previous = Some(release);
         }
     }
-    Ok(sh.write_file("crates/cuship-core/data/symbols.txt", table)?)
+    Ok(sh.write_file("crates/cuship-inventory/data/symbols.txt", table)?)
 }
 
 fn names_in(sh: &Shell, library: &str, release: Version) -> Result<BTreeSet<String>> {

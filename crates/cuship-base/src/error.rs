@@ -123,3 +123,13 @@ impl<T, E: Into<Fault>> At<T> for Result<T, E> {
         self.map_err(|fault| fault.into().within(context))
     }
 }
+
+/// Turns a panic into a fault, so that one odd file cannot leave a tree half rewritten.
+pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    result.unwrap_or_else(|_| {
+        Err(damaged(
+            "cuship met a fault of its own; please report it with this file",
+        ))
+    })
+}

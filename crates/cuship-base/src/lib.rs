@@ -5,7 +5,8 @@ mod parallel;
 mod words;
 
 pub use error::{
-    At, Error, ErrorKind, Fault, Result, damaged, invalid, unsafe_output, unsupported,
+    At, Error, ErrorKind, Fault, Result, contain_panic, damaged, invalid, unsafe_output,
+    unsupported,
 };
 pub use parallel::{Progress, heaviest_first, lock};
 pub use words::{file_name, first_few, hex, human_bytes, plural};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{AmdCode, Error};
 
 /// The kind of a file, or of an archive's member.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// A relocatable ELF file, such as `scan.o`.
@@ -30,6 +30,7 @@ pub enum Format {
     /// A DLL, program or object for Windows.
     Windows,
     /// Anything that cannot hold device code.
+    #[default]
     Other,
     /// PTX text with no fatbin around it.
     Ptx,
@@ -63,7 +64,7 @@ impl fmt::Display for Format {
 }
 
 /// The host processor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cpu {
     /// Intel and AMD.
@@ -71,6 +72,7 @@ pub enum Cpu {
     /// 64-bit Arm.
     Aarch64,
     /// Any other processor, or no host code at all.
+    #[default]
     Other,
 }
 

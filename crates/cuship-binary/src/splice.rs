@@ -39,6 +39,10 @@ impl<'a> Splice<'a> {
         }
     }
 
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.pieces.iter().map(|piece| &piece[..])
+    }
+
     pub(crate) fn push_zeros(&mut self, count: usize) {
         static ZEROS: [u8; 4096] = [0; 4096];
         for start in (0..count).step_by(ZEROS.len()) {

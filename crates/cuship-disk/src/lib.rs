@@ -7,7 +7,7 @@ pub mod paths;
 mod staged;
 mod warnings;
 
-pub use mapped::{Mapped, OpenFile, Shared, path_mapped_at, read_text};
+pub use mapped::{Mapped, OpenFile, Shared, check_unchanged, path_mapped_at, read_text};
 pub use partial::{ScratchDirectory, abandon_output};
 pub use staged::{Staged, edit_shared};
 pub use warnings::Warnings;

@@ -7,8 +7,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io::{self};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -100,17 +101,20 @@ impl<'p> OpenFile<'p> {
         Ok(mapped)
     }
 
-    /// Fails if the file was written to since it was opened: what was read may then be a mixture.
     pub fn check_unchanged(&self) -> io::Result<()> {
-        let now = self.file.metadata()?;
-        if now.len() != self.metadata.len() || now.modified()? != self.metadata.modified()? {
-            return Err(io::Error::new(
-                io::ErrorKind::ResourceBusy,
-                "it changed while it was being read",
-            ));
-        }
-        Ok(())
+        check_unchanged(&self.metadata, &self.file.metadata()?)
     }
+}
+
+/// Fails if a file was written to or replaced in between: what was read may then be a mixture.
+pub fn check_unchanged(then: &Metadata, now: &Metadata) -> io::Result<()> {
+    if (now.ino(), now.len(), now.modified()?) != (then.ino(), then.len(), then.modified()?) {
+        return Err(io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            "it changed while it was being read",
+        ));
+    }
+    Ok(())
 }
 
 /// Reads a text file, in the encoding that its byte order mark names or else as UTF-8.
@@ -126,10 +130,10 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
-/// A part of a mapped file, which it keeps alive.
-#[derive(Debug, Clone)]
+/// A part of a mapped file or of a buffer, which it keeps alive.
+#[derive(Clone)]
 pub struct Shared {
-    mapped: Arc<Mapped>,
+    whole: Arc<dyn AsRef<[u8]> + Send + Sync>,
     range: Range<usize>,
 }
 
@@ -137,7 +141,7 @@ impl Shared {
     pub fn slice(&self, range: Range<usize>) -> Self {
         let start = self.range.start;
         Self {
-            mapped: self.mapped.clone(),
+            whole: self.whole.clone(),
             range: start + range.start..start + range.end,
         }
     }
@@ -147,7 +151,16 @@ impl From<Mapped> for Shared {
     fn from(mapped: Mapped) -> Self {
         Self {
             range: 0..mapped.len(),
-            mapped: Arc::new(mapped),
+            whole: Arc::new(mapped),
+        }
+    }
+}
+
+impl From<Vec<u8>> for Shared {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            range: 0..bytes.len(),
+            whole: Arc::new(bytes),
         }
     }
 }
@@ -156,7 +169,7 @@ impl std::ops::Deref for Shared {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.mapped[self.range.clone()]
+        &(*self.whole).as_ref()[self.range.clone()]
     }
 }
 

@@ -1,9 +1,11 @@
-//! Telling whether two paths mean the same thing.
+//! Telling whether two paths mean the same thing, and whether one may be written.
 
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use cuship_base::{Result, unsafe_output};
 
 /// What all hard links to one file share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -73,4 +75,42 @@ pub fn entry(path: &Path) -> io::Result<PathBuf> {
         .canonicalize()
         .or_else(|_| resolve(parent(path)))?;
     Ok(directory.join(name))
+}
+
+pub fn refuse_standard_output(output: &Path) -> Result<()> {
+    if output == Path::new("-") {
+        return Err(unsafe_output(
+            "the output is verified before it is named, so it cannot go to standard output",
+        ));
+    }
+    Ok(())
+}
+
+/// Checks that a file may be renamed to `output`: there is nothing, or a regular file.
+pub fn check_replaceable(output: &Path) -> Result<()> {
+    if output.exists() && !output.is_file() {
+        return Err(unsafe_output("the output exists and is not a regular file"));
+    }
+    refuse_link(output)
+}
+
+/// To replace a link would lose it, and to follow it would change a file that was not named.
+pub fn refuse_link(output: &Path) -> Result<()> {
+    if is_link(output) {
+        return Err(unsafe_output(
+            "the output is a symbolic link; remove it, or name what it leads to",
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_directory_exists(output: &Path) -> Result<()> {
+    let directory = parent(output);
+    if !directory.is_dir() {
+        let directory = directory.display();
+        return Err(unsafe_output(format!(
+            "the directory {directory} does not exist"
+        )));
+    }
+    Ok(())
 }

@@ -95,7 +95,7 @@ impl Staged {
                 "the output exists and is not a regular file",
             )),
             Err(_) => {
-                let mut staged = Self::holding(contents, destination, ORDINARY)?;
+                let mut staged = Self::ordinary_in(parent(destination))?.holding(contents)?;
                 staged.name_beside(destination)?.rename(destination)
             }
         }
@@ -112,10 +112,10 @@ impl Staged {
         self.name_beside(destination)?.rename(destination)
     }
 
-    fn holding(contents: &[u8], beside: &Path, mode: u32) -> io::Result<Self> {
-        let staged = Self::with_mode(parent(beside), mode)?;
-        staged.file().write_all(contents)?;
-        Ok(staged)
+    /// Adds bytes at its end.
+    pub fn holding(self, contents: &[u8]) -> io::Result<Self> {
+        self.file().write_all(contents)?;
+        Ok(self)
     }
 
     /// A copy of `source` that has the same holes.
@@ -213,7 +213,7 @@ impl Staged {
 /// Gives an existing file new contents.
 fn replace(path: &Path, contents: &[u8], warnings: &Warnings) -> io::Result<()> {
     let original = Attributes::of(Node::Named(&path.canonicalize()?))?;
-    let staged = Staged::holding(contents, path, PRIVATE)?;
+    let staged = Staged::new_in(parent(path))?.holding(contents)?;
     staged.persist(&[path.to_owned()], &original, Transfer::InPlace, warnings)
 }
 
@@ -232,7 +232,7 @@ pub fn edit_shared(
                 return Ok(());
             };
             fs::create_dir_all(parent(path))?;
-            let mut staged = Staged::holding(&new, path, ORDINARY)?;
+            let mut staged = Staged::ordinary_in(parent(path))?.holding(&new)?;
             match staged.name_beside(path)?.rename_to_new(path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
                 result => return Ok(result?),

@@ -9,9 +9,9 @@ use std::path::Path;
 
 use cuship_base::{Result, unsafe_output};
 use cuship_disk::Staged;
+use cuship_disk::paths::check_replaceable;
 
-use crate::Container;
-use crate::destination::check_replaceable;
+use crate::kind::Kind;
 
 /// How much of an existing file is read to tell its kind.
 const HEAD_SIZE: u64 = 4096;
@@ -44,7 +44,7 @@ impl Generated {
     pub fn check(self, path: &Path) -> Result<()> {
         let name = self.name();
         check_replaceable(path)?;
-        if Container::of(path).is_package() {
+        if Kind::at(path).is_some() {
             return Err(unsafe_output(format!(
                 "that is the name of a package; name another file for the {name}"
             )));

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use cuship_disk::Mapped;
 
-use crate::compression::Compression;
-use crate::{Container, conda, deb, rpm, tarball};
+use crate::format::compression::Compression;
+use crate::format::{conda, deb, rpm, tar};
 
 const ZIP_MAGICS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 /// ELF files and archives of them, which are no packages whatever they are called.
@@ -28,9 +28,46 @@ const FOREIGN_COMPRESSIONS: [(&[u8], &str, &str); 5] = [
     (b"\x5d\0\0\x80\0", "lzma", "LZMA"),
 ];
 
+/// What a path is, judged by its contents.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Container {
+    /// A single file, which is its own only member.
+    #[default]
+    File,
+    /// A directory and all below it, also called a tree.
+    Directory,
+    /// A wheel or another zip file.
+    Zip,
+    /// A `.conda` package.
+    Conda,
+    /// A tar file, plain or compressed. Also a conda package in the older `.tar.bz2` form.
+    Tarball,
+    /// A Debian package, which is only read.
+    Deb,
+    /// An RPM package, which is only read.
+    Rpm,
+    /// One compressed file, such as `libx.so.gz`, which is only read.
+    Compressed,
+    /// A container image: an OCI layout, a `docker save` tarball, or a reference to a registry.
+    Image,
+}
+
+impl Container {
+    /// What a file of this name would be. Never a directory.
+    pub fn by_name(name: &Path) -> Self {
+        Kind::by_name(name).map_or(Self::File, Kind::container)
+    }
+
+    /// Whether it is downloaded as a whole, and holds other files.
+    pub fn is_package(self) -> bool {
+        !matches!(self, Self::File | Self::Directory)
+    }
+}
+
 /// A format of package.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Zip,
     Conda,
     Tarball(Compression),
@@ -46,12 +83,12 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// Whether the whole of a file with this name and these first bytes is worth a look.
-    pub(crate) fn may_be(name: &str, head: &[u8]) -> bool {
+    pub fn may_be(name: &Path, head: &[u8]) -> bool {
         Self::by_magic(head).is_some() || Self::by_name(name).is_some()
     }
 
     /// `None` for a file that is no package.
-    pub(crate) fn of(name: &str, data: &[u8]) -> Option<Self> {
+    pub fn of(name: &Path, data: &[u8]) -> Option<Self> {
         let named = Self::by_name(name);
         match Self::by_magic(data) {
             Some(Self::Zip) if named == Some(Self::Conda) || conda::is_conda(data) => {
@@ -59,7 +96,7 @@ impl Kind {
             }
             Some(Self::Compressed(compression)) => {
                 let is_tar = match compression.head(data) {
-                    Some(head) if tarball::is_header(&head) => true,
+                    Some(head) if tar::is_header(&head) => true,
                     // An empty tar file is all zeros.
                     Some(head) if head.iter().any(|&byte| byte != 0) => false,
                     _ => matches!(named, Some(Self::Tarball(_))),
@@ -78,17 +115,16 @@ impl Kind {
     }
 
     /// What the file at `path` is, or would be by its name if it cannot be read.
-    pub(crate) fn at(path: &Path) -> Option<Self> {
-        let name = path.to_string_lossy();
+    pub fn at(path: &Path) -> Option<Self> {
         match Mapped::open(path) {
-            Ok(data) => Self::of(&name, &data),
-            Err(_) => Self::by_name(&name),
+            Ok(data) => Self::of(path, &data),
+            Err(_) => Self::by_name(path),
         }
     }
 
     fn by_magic(head: &[u8]) -> Option<Self> {
         // First, since a tar file starts with a name, which may look like any magic number.
-        if tarball::is_header(head) {
+        if tar::is_header(head) {
             return Some(Self::Tarball(Compression::None));
         }
         if ZIP_MAGICS.iter().any(|magic| head.starts_with(magic)) {
@@ -116,7 +152,8 @@ impl Kind {
         }
     }
 
-    pub(crate) fn by_name(name: &str) -> Option<Self> {
+    pub fn by_name(name: &Path) -> Option<Self> {
+        let name = name.file_name()?.to_string_lossy();
         let (stem, extension) = name.rsplit_once('.')?;
         let extension = extension.to_ascii_lowercase();
         let is_tar = stem.to_ascii_lowercase().ends_with(".tar");
@@ -144,7 +181,7 @@ impl Kind {
         })
     }
 
-    pub(crate) fn container(self) -> Container {
+    pub fn container(self) -> Container {
         match self {
             Self::Zip => Container::Zip,
             Self::Conda => Container::Conda,
@@ -157,8 +194,18 @@ impl Kind {
         }
     }
 
+    /// The name and the first bytes of what a compressed file unpacks to, as far as they can be told.
+    pub fn peek<'n>(self, name: &'n Path, data: &[u8]) -> Option<(&'n Path, Vec<u8>)> {
+        let head = match self {
+            Self::Compressed(compression) => compression.head(data).unwrap_or_default(),
+            Self::ForeignCompression(_) => Vec::new(),
+            _ => return None,
+        };
+        Some((inner_name(name), head))
+    }
+
     /// What to call it, if it can be read and not written.
-    pub(crate) fn read_only_name(self) -> Option<&'static str> {
+    pub fn read_only_name(self) -> Option<&'static str> {
         match self {
             Self::Deb => Some("a Debian package"),
             Self::Rpm => Some("an RPM package"),
@@ -177,4 +224,20 @@ pub fn placeholder_cause(head: &[u8]) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// The name that a compressed file has once it is unpacked, without its directory.
+pub(crate) fn inner_name(name: &Path) -> &Path {
+    const EXTENSIONS: [&str; 9] = ["gz", "bz2", "xz", "zst", "zstd", "lz4", "lz", "lzo", "lzma"];
+    let has_one = name
+        .extension()
+        .is_some_and(|end| EXTENSIONS.iter().any(|known| end == *known));
+    Path::new(
+        if has_one {
+            name.file_stem()
+        } else {
+            name.file_name()
+        }
+        .unwrap_or_default(),
+    )
 }

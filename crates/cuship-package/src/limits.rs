@@ -29,7 +29,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(crate) fn check_depth(&self, depth: usize) -> Result<()> {
+    pub fn check_depth(&self, depth: usize) -> Result<()> {
         if depth > self.depth.into() {
             return Err(ErrorKind::LimitExceeded.because(format!(
                 "packages nest more than {} deep; --max-depth raises the limit",
@@ -40,7 +40,7 @@ impl Limits {
     }
 
     /// A bomb is thus stopped long before it reaches `unpacked_size`.
-    pub(crate) fn check_expansion(&self, packed: u64, unpacked: u64) -> Result<()> {
+    pub fn check_expansion(&self, packed: u64, unpacked: u64) -> Result<()> {
         const ALLOWANCE: u64 = 1 << 30;
         if unpacked.saturating_sub(ALLOWANCE) > packed.saturating_mul(self.expansion) {
             return Err(ErrorKind::LimitExceeded.because(format!(
@@ -51,7 +51,7 @@ impl Limits {
         Ok(())
     }
 
-    pub(crate) fn check_members(&self, members: usize) -> Result<()> {
+    pub fn check_members(&self, members: usize) -> Result<()> {
         if members as u64 > self.members {
             return Err(ErrorKind::LimitExceeded.because(format!(
                 "it has more than {} members (--max-members raises the limit)",
@@ -61,7 +61,7 @@ impl Limits {
         Ok(())
     }
 
-    pub(crate) fn check_unpacked_size(&self, size: u64) -> Result<()> {
+    pub fn check_unpacked_size(&self, size: u64) -> Result<()> {
         if size > self.unpacked_size {
             return Err(ErrorKind::LimitExceeded.because(format!(
                 "it unpacks to more than {} bytes (--max-unpacked-size raises the limit)",
@@ -73,7 +73,7 @@ impl Limits {
 }
 
 /// What one package and all the packages inside it have used of the limits.
-pub(crate) struct Budget {
+pub struct Budget {
     pub limits: Limits,
     unpacked_size: AtomicU64,
     members: AtomicU64,
@@ -81,7 +81,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// `members` is the number of files in the tree that holds the package.
-    pub(crate) fn new(limits: Limits, members: usize) -> Self {
+    pub fn new(limits: Limits, members: usize) -> Self {
         Self {
             limits,
             unpacked_size: AtomicU64::new(0),
@@ -89,23 +89,34 @@ impl Budget {
         }
     }
 
-    pub(crate) fn add_members(&self, count: u64) -> Result<()> {
+    /// One that starts from what this has used, and leaves it as it is.
+    pub fn fork(&self) -> Self {
+        let [unpacked_size, members] =
+            [&self.unpacked_size, &self.members].map(|used| used.load(Ordering::Relaxed).into());
+        Self {
+            limits: self.limits,
+            unpacked_size,
+            members,
+        }
+    }
+
+    pub fn add_members(&self, count: u64) -> Result<()> {
         self.limits
             .check_members(add(&self.members, count) as usize)
     }
 
-    pub(crate) fn add_unpacked(&self, size: u64) -> Result<()> {
+    pub fn add_unpacked(&self, size: u64) -> Result<()> {
         self.limits
             .check_unpacked_size(add(&self.unpacked_size, size))
     }
 
-    pub(crate) fn unpacked_left(&self) -> u64 {
+    pub fn unpacked_left(&self) -> u64 {
         let used = self.unpacked_size.load(Ordering::Relaxed);
         self.limits.unpacked_size.saturating_sub(used)
     }
 }
 
-/// Returns the new total. One that overflows is past any limit, so its walk ends.
+/// Returns the new total. One that overflows is past any limit, so the reading ends.
 fn add(total: &AtomicU64, amount: u64) -> u64 {
     total
         .fetch_add(amount, Ordering::Relaxed)

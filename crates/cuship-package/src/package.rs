@@ -1,249 +1,198 @@
-//! What all formats of package share: visiting the members, and holding their replacements.
+//! A package of any format: one file that holds others.
 
-use std::collections::BTreeSet;
-use std::io::{Seek, Write};
-use std::ops::{Deref, Range};
-use std::path::Path;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use cuship_base::{Fault, Result, heaviest_first, lock};
-use cuship_disk::{Mapped, Staged, Warnings};
+use cuship_base::{At, Progress, Result, damaged, unsupported};
+use cuship_disk::{Shared, Staged};
 
-use crate::compression::Compression;
-use crate::destination::Target;
+use crate::format::compression::Compression;
+use crate::format::conda::{self, Conda};
+use crate::format::tar::{Tar, Tarball};
+use crate::format::wheel::Zip;
+use crate::format::{deb, rpm};
+use crate::kind::{Kind, inner_name, placeholder_cause};
 use crate::limits::Budget;
-use crate::manifest::{Digest, Digests};
-use crate::nested::{Found, Skips, flatten};
-use crate::visitor::head_of;
-use crate::{Change, Member, Visitor};
+use crate::record;
+use crate::volume::{Changes, Entry, EntryKind, Form, NOTE_NAME, Volume, find, head_of};
 
-/// A process may have only about 65,000 mappings. Replacements below this size are copied into
-/// one file and share its mapping; larger ones are too few to matter, and are spared the copy.
-const OWN_MAPPING_SIZE: usize = 8 << 20;
-
-/// What every format needs to know of a walk.
-pub(crate) struct Job<'j, V> {
-    pub path: &'j Path,
-    pub target: Option<&'j Target>,
-    /// Where temporary files go.
-    pub scratch: &'j Path,
-    pub budget: &'j Budget,
-    pub visitor: &'j V,
-    pub warnings: &'j Warnings,
-    pub skips: &'j Skips,
-    /// What leads from the input to this package's members. Empty for the input itself.
-    pub prefix: &'j str,
-    /// How many packages lie around the members.
-    pub depth: usize,
+pub struct Package {
+    entries: Arc<[Entry]>,
+    contents: Contents,
+    form: Form,
 }
 
-/// What a format makes of an input.
-pub(crate) struct Processed<R> {
-    pub members: Vec<(Member, Option<R>)>,
-    pub output: Output,
+enum Contents {
+    Zip(Zip),
+    Conda(Box<Conda>),
+    Tarball(Tarball),
+    /// The contents of each entry, for a format that is never written.
+    Unpacked(Vec<Shared>),
 }
 
-pub(crate) enum Output {
-    /// Nothing is to be written.
-    Withheld,
-    /// The input will do as it is.
-    Unchanged,
-    New(Staged),
-}
-
-/// What visiting every member gave.
-pub(crate) struct Visits<R> {
-    pub members: Vec<(Member, Found<R>)>,
-    pub failed: bool,
-    /// The names of the files, links and directories that go.
-    pub removed: BTreeSet<String>,
-    /// By the index of the member.
-    replacements: Vec<(usize, Replacement)>,
-    shared: Option<Mapped>,
-}
-
-enum Replacement {
-    Own(Mapped),
-    /// A part of [`Visits::shared`].
-    Pooled(Range<usize>),
-}
-
-/// One member after its visit.
-struct Visited<R> {
-    found: Found<R>,
-    replacement: Option<Replacement>,
-    failed: bool,
-}
-
-impl<V: Visitor> Job<'_, V> {
-    /// Unpacks a stream into a nameless file, within the limits.
-    pub(crate) fn unpack(&self, packed: &[u8], compression: Compression) -> Result<Mapped> {
-        let limit = self.budget.unpacked_left().saturating_add(1);
-        let data = Staged::spool(compression.decode(packed)?, limit, self.scratch)?;
-        self.budget.add_unpacked(data.len() as u64)?;
-        Ok(data)
-    }
-
-    /// Visits the members of a package that is never written, given the contents of each.
-    pub(crate) fn read_only(
-        &self,
-        members: Vec<Member>,
-        contents: &[&[u8]],
-    ) -> Result<Processed<V::Report>> {
-        let visits = self.visit_all(members, |index, member| {
-            let contents = contents[index];
-            Ok(self.wants(member, head_of(contents)).then_some(contents))
-        })?;
-        Ok(Processed {
-            members: visits.into_members(),
-            output: Output::Withheld,
-        })
-    }
-
-    /// Visits each member for which `open`, given its index, returns the contents.
-    pub(crate) fn visit_all<D: Deref<Target = [u8]>>(
-        &self,
-        members: Vec<Member>,
-        open: impl Fn(usize, &Member) -> Result<Option<D>> + Sync,
-    ) -> Result<Visits<V::Report>> {
-        self.visitor
-            .expect(members.iter().map(|member| member.size).sum());
-        let shared = Mutex::new(None);
-        let numbered: Vec<_> = members.iter().enumerate().collect();
-        let results = heaviest_first(
-            &numbered,
-            |(_, member)| member.size,
-            |&(index, member)| {
-                let visited = match open(index, member)? {
-                    Some(data) => Some(self.visit(member, &data, &shared)?),
-                    None => None,
-                };
-                self.visitor.advance(member.size);
-                Ok::<_, Fault>(visited)
-            },
-        );
-
-        let mut visits = Visits {
-            members: Vec::with_capacity(members.len()),
-            failed: false,
-            removed: BTreeSet::new(),
-            replacements: Vec::new(),
-            shared: lock(&shared).as_ref().map(Staged::map).transpose()?,
+impl Package {
+    /// Lists the package in `data`, whose file is called `name`. What has to be unpacked for that goes
+    /// to nameless files in `scratch`.
+    pub fn open(
+        kind: Kind,
+        name: &Path,
+        data: Shared,
+        budget: &Budget,
+        scratch: &Path,
+    ) -> Result<Self> {
+        if let Some(cause) = placeholder_cause(&data) {
+            return Err(damaged(cause));
+        }
+        let tarball = |packed: &[u8], compression| -> Result<_> {
+            let (entries, tarball) =
+                Tarball::of(Tar::open(packed, compression, budget, scratch)?, scratch);
+            Ok((entries, Contents::Tarball(tarball)))
         };
-        for (index, (mut member, result)) in members.into_iter().zip(results).enumerate() {
-            let visited = result?.unwrap_or(Visited {
-                found: Found::Nothing,
-                replacement: None,
-                failed: false,
-            });
-            member.is_removed = self.removes(&member, &visited.found);
-            visits.failed |= visited.failed;
-            if let Some(replacement) = visited.replacement.filter(|_| !member.is_removed) {
-                visits.replacements.push((index, replacement));
+        let (entries, contents) = match kind {
+            Kind::Zip => Zip::open(data, budget, scratch)
+                .map(|(entries, zip)| (entries, Contents::Zip(zip)))?,
+            Kind::Conda => Conda::open(data, budget, scratch)
+                .map(|(entries, conda)| (entries, Contents::Conda(conda.into())))?,
+            Kind::Tarball(compression) => tarball(&data, compression)?,
+            Kind::Deb => deb::payload(&data)
+                .and_then(|packed| tarball(packed, Compression::by_magic(packed)))?,
+            Kind::Rpm => rpm::unpack(&data, budget, scratch)
+                .map(|(entries, contents)| (entries, Contents::Unpacked(contents)))?,
+            Kind::Compressed(compression) => {
+                let contents = compression
+                    .unpack(&data, budget, scratch)
+                    .within("cannot unpack it")?;
+                return Ok(Self::of_one(
+                    inner_name(name),
+                    contents,
+                    Some(data.len() as u64),
+                ));
             }
-            visits.members.push((member, visited.found));
-        }
-        Ok(visits)
-    }
-
-    fn visit(
-        &self,
-        member: &Member,
-        data: &[u8],
-        shared: &Mutex<Option<Staged>>,
-    ) -> Result<Visited<V::Report>> {
-        let (found, change) = self.examine(member, data)?;
-        let replacement = match &change {
-            Change::Replace(staged) => Some(self.hold(staged, shared)?),
-            Change::None | Change::Failed => None,
+            Kind::ForeignArchive(format) | Kind::ForeignCompression(format) => {
+                return Err(unsupported(format!(
+                    "the {format} format is not supported; unpack it first"
+                )));
+            }
         };
-        let failed = matches!(change, Change::Failed);
-        Ok(Visited {
-            found,
-            replacement,
-            failed,
-        })
-    }
-
-    /// Keeps the contents of `staged` without its descriptor.
-    fn hold(&self, staged: &Staged, shared: &Mutex<Option<Staged>>) -> Result<Replacement> {
-        let contents = staged.map()?;
-        if contents.len() >= OWN_MAPPING_SIZE {
-            return Ok(Replacement::Own(contents));
-        }
-        let mut shared = lock(shared);
-        let mut file = match &mut *shared {
-            Some(staged) => staged.file(),
-            empty => empty.insert(Staged::new_in(self.scratch)?).file(),
+        let mut package = Self {
+            entries: entries.into(),
+            contents,
+            form: Form::default(),
         };
-        let start = file.stream_position()? as usize;
-        file.write_all(&contents)?;
-        Ok(Replacement::Pooled(start..start + contents.len()))
+        package.form.note = package.place_of_note(name)?;
+        package.form.is_data = package.form.note.is_none();
+        Ok(package)
     }
 
-    /// Decides what becomes of a package, once all its members were visited. `write` makes the new
-    /// one, and is called only if that is needed and allowed.
-    pub(crate) fn conclude(
-        &self,
-        changed: bool,
-        failed: bool,
-        write: impl FnOnce() -> Result<Staged>,
-    ) -> Result<Output> {
-        // The visitor has the last word on the input as a whole.
-        let is_input = self.prefix.is_empty();
-        if self.target.is_none() || (is_input && !self.visitor.may_write()) {
-            Ok(Output::Withheld)
-        } else if changed {
-            write().map(Output::New)
-        } else if failed {
-            Ok(Output::Withheld)
-        } else {
-            Ok(Output::Unchanged)
+    /// One file that was unpacked from another.
+    pub fn of_one(path: &Path, contents: Shared, download_size: Option<u64>) -> Self {
+        let entry = Entry {
+            path: path.to_owned(),
+            size: contents.len() as u64,
+            download_size,
+            ..Entry::default()
+        };
+        Self {
+            entries: [entry].into(),
+            contents: Contents::Unpacked(vec![contents]),
+            form: Form::default(),
         }
+    }
+
+    /// A wheel, a conda package and a plain archive each have a place for a note. A file whose name
+    /// tells of another purpose, such as `model.pt2`, has none: its reader may refuse a stranger.
+    fn place_of_note(&self, name: &Path) -> Result<Option<PathBuf>> {
+        if let Some(index) = find(&self.entries, conda::INDEX.as_ref()) {
+            let index = record::parse_json(&self.read(index)?, conda::INDEX)?;
+            return Ok(Some(record::conda_note_directory(&index).join(NOTE_NAME)));
+        }
+        let files = || {
+            self.entries
+                .iter()
+                .filter(|entry| entry.kind == EntryKind::File)
+                .map(|entry| &entry.path)
+        };
+        let is_zip = matches!(self.contents, Contents::Zip(_));
+        // A zipped environment has several RECORDs at its top, and none speaks for the whole.
+        let mut records = files().filter(|path| is_zip && record::is_of_wheel(path));
+        let is_named_wheel = name
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("whl"));
+        if let Some(record) = records
+            .next()
+            .filter(|_| is_named_wheel || records.next().is_none())
+        {
+            return Ok(Some(record.with_file_name(NOTE_NAME)));
+        }
+        // A second download of `x.zip` is called `x.zip.1`.
+        let names_a_purpose = name
+            .extension()
+            .is_some_and(|end| end.as_encoded_bytes().iter().any(u8::is_ascii_alphabetic));
+        if names_a_purpose && Kind::by_name(name).is_none() {
+            return Ok(None);
+        }
+        // A tarball that unpacks into one directory must go on doing so.
+        let top = files()
+            .next()
+            .and_then(|path| path.iter().next())
+            .filter(|top| {
+                !is_zip
+                    && *top != "/"
+                    && *top != ".."
+                    && files().all(|path| path.starts_with(top) && path != Path::new(top))
+            });
+        Ok(Some(Path::new(top.unwrap_or_default()).join(NOTE_NAME)))
+    }
+
+    /// Whether it must be written anew to serve under another file name.
+    pub fn depends_on_name(&self, name: &Path) -> bool {
+        matches!(&self.contents, Contents::Conda(conda) if !conda.fits(name))
+    }
+
+    /// The package with these changes and with its records up to date, as a file that will get the `name`.
+    /// Also returns a message for each record that could not be updated.
+    pub fn write(
+        &self,
+        mut changes: Changes,
+        name: Option<&Path>,
+        scratch: &Path,
+        progress: &dyn Progress,
+    ) -> Result<(Staged, Vec<String>)> {
+        let warnings = record::refresh(self, &mut changes)?;
+        let staged = match &self.contents {
+            Contents::Zip(zip) => zip.write(&self.entries, &changes, scratch, progress)?,
+            Contents::Conda(conda) => conda.write(&self.entries, &changes, name, scratch)?,
+            Contents::Tarball(tarball) => {
+                tarball.write(&self.entries, 0, &changes.edits, &changes.added, scratch)?
+            }
+            Contents::Unpacked(_) => return Err(unsupported("it can be read but not rewritten")),
+        };
+        Ok((staged, warnings))
     }
 }
 
-impl<R> Visits<R> {
-    pub(crate) fn into_members(self) -> Vec<(Member, Option<R>)> {
-        flatten(self.members)
+impl Volume for Package {
+    fn entries(&self) -> &Arc<[Entry]> {
+        &self.entries
     }
 
-    pub(crate) fn changed(&self) -> bool {
-        !self.replacements.is_empty() || !self.removed.is_empty()
+    fn form(&self) -> Form {
+        self.form.clone()
     }
 
-    pub(crate) fn each_member(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().map(|(member, _)| member)
-    }
-
-    /// The index and the new contents of each member that is replaced.
-    pub(crate) fn replaced(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        let shared = self.shared.as_deref().unwrap_or_default();
-        self.replacements
-            .iter()
-            .map(move |(index, replacement)| match replacement {
-                Replacement::Own(contents) => (*index, &contents[..]),
-                Replacement::Pooled(range) => (*index, &shared[range.clone()]),
-            })
-    }
-
-    /// The digests of the new contents, under all their names, and the names that go.
-    pub(crate) fn digests(&self) -> Digests {
-        let replaced: Vec<_> = self.replaced().collect();
-        let computed = heaviest_first(
-            &replaced,
-            |(_, contents)| contents.len() as u64,
-            |(_, contents)| Digest::of(contents),
-        );
-        let mut digests: Digests = self
-            .removed
-            .iter()
-            .map(|name| (name.clone(), None))
-            .collect();
-        for ((index, _), digest) in replaced.into_iter().zip(computed) {
-            let (member, _) = &self.members[index];
-            digests.extend(member.names().map(|name| (name.clone(), Some(digest))));
+    fn read(&self, index: usize) -> Result<Shared> {
+        match &self.contents {
+            Contents::Zip(zip) => zip.read(index),
+            Contents::Conda(conda) => conda.read(index),
+            Contents::Tarball(tarball) => tarball.read(index),
+            Contents::Unpacked(contents) => Ok(contents[index].clone()),
         }
-        digests
+    }
+
+    fn head(&self, index: usize) -> Result<Vec<u8>> {
+        match &self.contents {
+            Contents::Zip(zip) => zip.head(index),
+            _ => Ok(head_of(&self.read(index)?).to_vec()),
+        }
     }
 }

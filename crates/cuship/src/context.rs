@@ -6,8 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Driver, GpuSet};
 use cuship_base::{Progress, first_few, plural};
-use cuship_core::inventory::{Depth, Inventory};
-use cuship_core::{Patterns, ReadOptions, Unread};
+use cuship_inventory::{Depth, Inventory, Patterns, ReadOptions, Unread};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::settings::{Settings, Size};
@@ -117,12 +116,12 @@ impl Context {
             Settings::default()
         };
         if let Some(Size(size)) = global.max_name_size.or(settings.max_name_size) {
-            cuship_core::symbol::set_max_name_size(size as usize);
+            cuship_inventory::symbol::set_max_name_size(size as usize);
         }
         let depth = global
             .max_name_depth
             .or(settings.max_name_depth)
-            .inspect(|&depth| cuship_core::symbol::set_max_name_depth(depth));
+            .inspect(|&depth| cuship_inventory::symbol::set_max_name_depth(depth));
         let stack_size = (usize::from(depth.unwrap_or(0)) << 13).max(8 << 20);
         let threads = rayon::ThreadPoolBuilder::new().stack_size(stack_size);
         threads
@@ -189,7 +188,7 @@ impl Context {
         )?);
         if !bar.is_hidden() {
             bar.enable_steady_tick(std::time::Duration::from_millis(200));
-            options.progress = Some(Arc::new(Bar(bar.clone())));
+            options.progress = Arc::new(Bar(bar.clone()));
         }
         let result = work(&options);
         bar.finish_and_clear();
@@ -209,8 +208,13 @@ impl Context {
         exclude: &Exclude,
         depth: &Depth,
     ) -> Result<(Inventory, bool)> {
-        let (inventory, errors) =
+        let inventory =
             self.reading(exclude, |options| Inventory::read(paths, depth, options))??;
+        let errors: Vec<_> = inventory
+            .inputs
+            .iter()
+            .flat_map(|input| input.errors())
+            .collect();
         errors.iter().for_each(render::error);
         Ok((inventory, errors.is_empty()))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cuship_arch::{Driver, Sm};
-use cuship_core::doctor::Machine;
+use cuship_assess::loader::Machine;
 
 pub(crate) fn gpus() -> Result<Vec<Sm>, String> {
     cuship_jit::installed_gpus().map_err(|error| error.to_string())

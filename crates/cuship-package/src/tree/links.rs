@@ -10,8 +10,7 @@ const SYSTEM: [&str; 11] = [
 ];
 
 pub(super) enum Link {
-    Dangling,
-    /// It leads to the system, or to a directory around the link or the tree.
+    /// It leads nowhere, to the system, or to a directory around the link or the tree.
     Outward,
     /// It leads to this file or directory, which counts as part of the tree.
     Inward(PathBuf),
@@ -21,7 +20,7 @@ impl Link {
     /// `root` must be canonical.
     pub(super) fn at(link: &Path, root: &Path) -> Self {
         let (Ok(target), Ok(directory)) = (link.canonicalize(), parent(link).canonicalize()) else {
-            return Self::Dangling;
+            return Self::Outward;
         };
         let encloses = root.starts_with(&target) || directory.starts_with(&target);
         let enters_system = SYSTEM

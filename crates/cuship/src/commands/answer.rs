@@ -1,6 +1,6 @@
 //! How `compat` and `doctor` tell their answer.
 
-use cuship_core::compat::Diagnosis;
+use cuship_assess::Diagnosis;
 
 use crate::render::Document;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{ArchList, Dialect, Gpu, Kind, Sm, Toolkit, Version};
 use cuship_binary::Cpu;
-use cuship_core::coverage::{describe, known_gpus};
+use cuship_inventory::gpus::{describe, known_gpus};
 use serde_json::json;
 
 use super::Outcome;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Driver, Version};
 use cuship_base::plural;
-use cuship_core::Patterns;
-use cuship_core::check::{self, Allowance, Baseline, BuildTree, Config, RULES, Rule, Target};
+use cuship_check::{Allowance, Baseline, BuildTree, Config, RULES, Rule, Target};
+use cuship_inventory::Patterns;
 
 use super::Outcome;
 use crate::context::{Context, Exclude, judge_reading, parse_gpus};
@@ -130,7 +130,7 @@ impl Args {
         }
         let config = self.config(context)?;
         let report = context.reading(&self.exclude, |options| {
-            check::check(&self.paths, &config, options)
+            cuship_check::check(&self.paths, &config, options)
         })??;
         report.errors.iter().for_each(render::error);
         for pattern in config.linked_together.iter().flat_map(Patterns::unused) {

@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, GpuSet};
+use cuship_assess::compat::{self, FileReport, Report};
+use cuship_assess::coverage::{Answer, Cause, Support, Verdict};
+use cuship_assess::optional::Role;
 use cuship_base::{first_few, plural};
-use cuship_core::compat::{self, FileReport, Report, Role};
-use cuship_core::coverage::{Answer, Cause, Support, Verdict, describe_as};
-use cuship_core::inventory::Depth;
+use cuship_inventory::Depth;
+use cuship_inventory::gpus::describe_as;
 
 use super::{Outcome, answer};
 use crate::context::{self, Context, Inputs};

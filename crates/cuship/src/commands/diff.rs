@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use cuship_arch::Driver;
 use cuship_base::{first_few, human_bytes};
-use cuship_core::coverage::describe;
-use cuship_core::diff::{Allowance, Gate, Growth, Promises, Report};
-use cuship_core::inventory::Depth;
-use cuship_core::size::By;
+use cuship_inventory::Depth;
+use cuship_inventory::gpus::describe;
+use cuship_report::diff::{Allowance, Gate, Growth, Promises, Report};
+use cuship_report::size::By;
 
 use super::Outcome;
 use super::size::grouping::{Grouping, name_headers, named_rows};
@@ -57,7 +57,7 @@ pub(crate) struct Args {
 struct WithUnread<'r> {
     #[serde(flatten)]
     report: &'r Report,
-    unread: &'r [cuship_core::Unread],
+    unread: &'r [cuship_inventory::Unread],
 }
 
 fn gate(text: &str) -> Result<Gate, String> {

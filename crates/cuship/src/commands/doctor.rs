@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::Driver;
+use cuship_assess::coverage::Answer;
+use cuship_assess::doctor;
 use cuship_base::{first_few, plural};
-use cuship_core::coverage::Answer;
-use cuship_core::doctor;
 use serde_json::json;
 
 use super::{Outcome, answer};
@@ -103,7 +103,11 @@ impl Args {
     }
 }
 
-fn describe_answer(document: &mut Document, report: &doctor::Report, machine: &doctor::Machine) {
+fn describe_answer(
+    document: &mut Document,
+    report: &doctor::Report,
+    machine: &cuship_assess::loader::Machine,
+) {
     let causes: Vec<_> = report.problems.iter().chain(&report.cautions).collect();
     if !causes.is_empty() {
         answer::describe_causes(document, &causes);

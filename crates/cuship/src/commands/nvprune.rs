@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use cuship_arch::{Code, Kind, Target, Variant};
-use cuship_core::prune::{self, Caution, Policy};
+use cuship_prune::{Caution, Destination, Policy, prune};
 
 use super::{Outcome, prune_summary};
 use crate::context::{Context, Exclude};
@@ -163,19 +163,26 @@ impl Args {
         if options.allow_no_device_code || options.no_relocatable_elf {
             policy.caution = Caution::Force;
         }
-        let [input] = &options.inputs[..] else {
-            bail!("give exactly one input file, not {}", options.inputs.len())
-        };
+        ensure!(
+            options.inputs.len() == 1,
+            "give exactly one input file, not {}",
+            options.inputs.len()
+        );
         let output = options.output.context("give the output file with -o")?;
-        let reports = [context.reading(&Exclude::default(), |reading| {
-            prune::prune(input, Some(&output), &policy, reading)
-        })??];
-        reports[0].errors.iter().for_each(render::error);
+        let done = context.reading(&Exclude::default(), |reading| {
+            prune(
+                &options.inputs,
+                &Destination::Exactly(output),
+                &policy,
+                reading,
+            )
+        })??;
+        done.errors.iter().for_each(render::error);
         if options.verbose {
-            prune_summary::print(Format::Table, &reports, &[], &policy, true)?;
+            prune_summary::print(Format::Table, &done, &policy, true)?;
         } else {
-            prune_summary::warn(&reports, &policy);
+            prune_summary::warn(&done.inputs, &policy);
         }
-        Ok(Outcome::of(reports[0].errors.is_empty(), false))
+        Ok(Outcome::of(done.errors.is_empty(), false))
     }
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::GpuSet;
 use cuship_base::{first_few, human_bytes, plural};
-use cuship_core::precompile::{LeftAsPtx, Obstacle, Precompile, Ptxas};
-use cuship_core::prune::{Policy, Report};
+use cuship_prune::precompile::{LeftAsPtx, Obstacle, Precompile, Ptxas};
+use cuship_prune::{Policy, Report};
 
 use super::rewrite::{Destination, Storage, report_passed_over};
 use super::{Outcome, prune_summary};
@@ -125,15 +125,12 @@ impl Args {
         let mut policy = Policy::default();
         policy.compression = self.storage.compression(context);
         policy.precompile = Some(self.compiling.settings(&gpus, &self.inputs.paths)?);
-        let (reports, errors) = self.destination.run(&self.inputs, &policy, context)?;
-        prune_summary::print(self.format, &reports, &errors, &policy, false)?;
+        let done = self.destination.run(None, &self.inputs, &policy, context)?;
+        prune_summary::print(self.format, &done, &policy, false)?;
         let compiled = self
             .compiling
-            .outcome(&reports, &self.inputs.paths, self.strict);
-        if !report_passed_over(&reports, self.strict) {
-            return Ok(Outcome::Failed);
-        }
-        Ok(prune_summary::outcome(&reports, &errors, &policy).max(compiled))
+            .outcome(&done.inputs, &self.inputs.paths, self.strict);
+        Ok(prune_summary::outcome(&done, &policy, self.strict).max(compiled))
     }
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
-use cuship_core::Patterns;
-use cuship_core::prune::{Caution, Policy, Usage};
+use cuship_inventory::Patterns;
 use cuship_package::Variant;
+use cuship_prune::{Caution, Policy, Usage};
 
 use super::precompile::Compiling;
 use super::rewrite::{Destination, Storage, report_passed_over};
@@ -122,37 +122,20 @@ impl Args {
         Ok(policy)
     }
 
-    fn variant(&self, label: &str, policy: &Policy) -> Result<Variant> {
-        if let Some(path) = self.inputs.paths.iter().find(|path| !Variant::suits(path)) {
-            bail!(
-                "{}: --variant takes wheels and conda packages",
-                path.display()
-            );
-        }
-        let mut gpus = policy.gpus.named.clone();
-        gpus.extend(policy.targets.iter().map(|code| code.target.sm));
-        let mut bounds: Vec<String> = gpus
-            .iter()
-            .map(|gpu| format!("{}.{}.*", gpu.major(), gpu.minor()))
-            .collect();
-        if let Some(newest) = gpus.last().filter(|_| policy.keep_ptx) {
-            bounds.push(format!(">={}.{}", newest.major(), newest.minor()));
-        }
-        let bound = (!bounds.is_empty() && !policy.gpus.all).then(|| bounds.join("|"));
-        Variant::new(label, bound)
-            .context("--variant takes letters and digits with dots between, such as sm90")
-    }
-
     pub(super) fn run(self, context: &Context) -> Result<Outcome> {
         let policy = self.policy(context)?;
         let variant = self
             .variant
             .as_ref()
-            .map(|label| self.variant(label, &policy))
+            .map(|label| {
+                Variant::new(label, policy.cuda_arch_bound())
+                    .context("--variant takes letters and digits with dots between, such as sm90")
+            })
             .transpose()?;
-        let (reports, errors) =
-            self.destination
-                .run_as(variant.as_ref(), &self.inputs, &policy, context)?;
+        let done = self
+            .destination
+            .run(variant.clone(), &self.inputs, &policy, context)?;
+        let (reports, errors) = (&done.inputs, &done.errors);
         if variant.is_some()
             && reports
                 .iter()
@@ -172,17 +155,13 @@ impl Args {
             == 1;
         prune_summary::print(
             self.format,
-            &reports,
-            &errors,
+            &done,
             &policy,
             self.explain || (self.destination.dry_run && lone_file),
         )?;
         let compiled = self
             .compiling
-            .outcome(&reports, &self.inputs.paths, self.strict);
-        if !report_passed_over(&reports, self.strict) {
-            return Ok(Outcome::Failed);
-        }
-        Ok(prune_summary::outcome(&reports, &errors, &policy).max(compiled))
+            .outcome(reports, &self.inputs.paths, self.strict);
+        Ok(prune_summary::outcome(&done, &policy, self.strict).max(compiled))
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use cuship_base::{first_few, human_bytes, plural};
-use cuship_core::prune::{Report, Shrunk};
+use cuship_prune::{Report, Shrunk};
 
 use crate::render::{self, Document};
 
@@ -43,15 +43,26 @@ fn next_saving(report: &Report) -> Option<String> {
     let left = report.leftovers;
     let is_large = |bytes: u64| bytes >= SMALLEST.max(report.size_after / 50);
     let offers = [
-        (left.symbols, "--strip would save", ""),
-        (left.loose_files, "--drop-files would save", ""),
+        (
+            left.symbols,
+            left.of_download.symbols,
+            "--strip would save",
+            "",
+        ),
+        (
+            left.loose_files,
+            left.of_download.loose_files,
+            "--drop-files would save",
+            "",
+        ),
         (
             left.compressible,
+            left.of_download.compressible,
             "--compress zstd would save about",
             ", and needs driver 550",
         ),
     ];
-    let ((bytes, how, caveat), download) = offers.into_iter().zip(left.of_download).max()?;
+    let (bytes, download, how, caveat) = offers.into_iter().max()?;
     if is_large(bytes) {
         return Some(format!(
             "{how} {}{caveat}",

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, Sm};
+use cuship_assess::coverage::Cause;
 use cuship_base::{first_few, human_bytes, plural};
 use cuship_binary::{Cpu, Format as FileFormat};
-use cuship_core::coverage::{Cause, describe, describe_as, known_gpus};
-use cuship_core::prune::{FileReport, Policy, Report};
 use cuship_fatbin::Codec;
+use cuship_inventory::gpus::{describe, describe_as, known_gpus};
 use cuship_package::Container;
+use cuship_prune::{FileReport, Policy, Report};
 use serde_json::json;
 
 use super::{Outcome, prune_extras};
@@ -18,21 +19,17 @@ use crate::render::{self, Cell, Document, Format, Table};
 
 pub(super) fn print(
     format: Format,
-    reports: &[Report],
-    errors: &[cuship_base::Error],
+    done: &cuship_prune::Outcome,
     policy: &Policy,
     explain: bool,
 ) -> Result<()> {
+    let reports = &done.inputs;
     warn(reports, policy);
-    render::report(
-        format,
-        &json!({ "inputs": reports, "errors": errors }),
-        |document| {
-            reports
-                .iter()
-                .for_each(|report| describe_input(document, report, policy, explain));
-        },
-    )?;
+    render::report(format, done, |document| {
+        reports
+            .iter()
+            .for_each(|report| describe_input(document, report, policy, explain));
+    })?;
     if reports
         .iter()
         .any(|report| report.output.is_some() && report.changes_nvidias_libraries())
@@ -109,6 +106,17 @@ fn describe_input(document: &mut Document, report: &Report, policy: &Policy, exp
                 Cell::name(format!("[{} more]", rest.len())),
                 sum(|file| file.size_before),
                 sum(|file| file.size_after),
+            ]);
+        }
+        document.table(table);
+    }
+    if explain && report.container != Container::File && !report.plan.is_empty() {
+        let mut table = Table::new(["FATE", "WHY", "FILE"]);
+        for planned in &report.plan {
+            table.row([
+                Cell::text(planned.fate),
+                Cell::text(planned.reason),
+                Cell::name(&planned.name),
             ]);
         }
         document.table(table);
@@ -261,32 +269,11 @@ fn short_list(gpus: &BTreeSet<Sm>) -> String {
     }
 }
 
-/// Why a file will not run on the oldest driver that was asked for.
-fn driver_shortfall(file: &FileReport, policy: &Policy) -> Option<String> {
-    let oldest = policy.compression.min_driver?;
-    let too_new = file
-        .driver_after
-        .filter(|need| need.driver > oldest && !matches!(need.cause, Cause::Gpu(_)));
-    if let Some(need) = too_new {
-        return Some(format!(
-            "still needs driver {need}, so it will not run on {oldest}"
-        ));
-    }
-    let images = plural(file.zstd_images, "image");
-    (oldest < Driver::ZSTD && file.zstd_images > 0)
-        .then(|| format!("still has {images} in zstd, which driver {oldest} cannot load"))
-}
-
-/// `--min-driver` is a gate, which fails if the result needs a newer driver.
-pub(super) fn outcome(
-    reports: &[Report],
-    errors: &[cuship_base::Error],
-    policy: &Policy,
-) -> Outcome {
-    let mut files = reports.iter().flat_map(|report| &report.files);
+/// Also warns of what was passed over, which with `strict` is a failure.
+pub(super) fn outcome(done: &cuship_prune::Outcome, policy: &Policy, strict: bool) -> Outcome {
     Outcome::of(
-        errors.is_empty(),
-        files.any(|file| driver_shortfall(file, policy).is_some()),
+        super::rewrite::report_passed_over(&done.inputs, strict) && done.errors.is_empty(),
+        done.misses_oldest_driver(policy),
     )
 }
 
@@ -331,7 +318,7 @@ fn warn_of_file(name: &str, file: &FileReport, policy: &Policy) {
             "{name}: an nvlink older than CUDA 12.4 cannot read zstd in objects and archives; recompress the linked file instead"
         ));
     }
-    if let Some(shortfall) = driver_shortfall(file, policy) {
+    if let Some(shortfall) = file.driver_shortfall(policy) {
         render::warning(format!("{name} {shortfall}"));
     }
 }

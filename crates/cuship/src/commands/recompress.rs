@@ -1,8 +1,8 @@
 //! `cuship recompress`.
 
 use anyhow::Result;
-use cuship_core::prune::{Policy, Report};
 use cuship_fatbin::Codec;
+use cuship_prune::{Policy, Report};
 use serde_json::json;
 
 use super::rewrite::{Destination, Storage, report_passed_over};
@@ -37,12 +37,9 @@ impl Args {
         if self.destination.dry_run && policy.compression.codec.is_none() {
             return self.compare(policy, context);
         }
-        let (reports, errors) = self.destination.run(&self.inputs, &policy, context)?;
-        prune_summary::print(self.format, &reports, &errors, &policy, false)?;
-        if !report_passed_over(&reports, self.strict) {
-            return Ok(Outcome::Failed);
-        }
-        Ok(prune_summary::outcome(&reports, &errors, &policy))
+        let done = self.destination.run(None, &self.inputs, &policy, context)?;
+        prune_summary::print(self.format, &done, &policy, false)?;
+        Ok(prune_summary::outcome(&done, &policy, self.strict))
     }
 
     fn compare(&self, mut policy: Policy, context: &Context) -> Result<Outcome> {
@@ -64,7 +61,10 @@ impl Args {
         let mut trials = Vec::new();
         for codec in [Codec::Zstd, Codec::Lz4, Codec::None] {
             policy.compression.codec = Some(codec);
-            let (reports, errors) = self.destination.run(&self.inputs, &policy, context)?;
+            let cuship_prune::Outcome {
+                inputs: reports,
+                errors,
+            } = self.destination.run(None, &self.inputs, &policy, context)?;
             if !errors.is_empty()
                 || (trials.is_empty() && !report_passed_over(&reports, self.strict))
             {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use cuship_arch::Driver;
-use cuship_core::ReadOptions;
-use cuship_core::prune::{self, Compression, Policy, Report};
 use cuship_disk::ScratchDirectory;
 use cuship_fatbin::Codec;
-use cuship_package::{Container, Route, Routes, Variant};
+use cuship_inventory::ReadOptions;
+use cuship_package::{Container, Variant};
+use cuship_prune::{Compression, Policy, Report, prune};
 
 use crate::context::{Context, Inputs, report_unread};
 use crate::render;
@@ -68,112 +68,28 @@ impl Storage {
 }
 
 impl Destination {
-    /// Each input with the place of its output. Keep them until all is written.
-    fn routes(&self, inputs: &[PathBuf], renames: bool) -> Result<Routes, cuship_base::Error> {
-        let destination = match &self.output {
-            _ if self.dry_run => cuship_package::Destination::Nowhere,
-            // A variant gets a name of its own, so it may go beside its original.
-            Some(output) if renames => return Ok(Routes::into_directory(inputs, output)?),
-            Some(output) => cuship_package::Destination::Output(output.clone()),
-            None => cuship_package::Destination::InPlace,
-        };
-        Ok(destination.routes(inputs)?)
-    }
-
-    /// Rewrites every input, going on past those that fail. Those are reported, and returned.
+    /// Rewrites every input, going on past those that fail. Those are reported too.
     pub(super) fn run(
         &self,
+        variant: Option<Variant>,
         inputs: &Inputs,
         policy: &Policy,
         context: &Context,
-    ) -> Result<(Vec<Report>, Vec<cuship_base::Error>)> {
-        self.run_as(None, inputs, policy, context)
-    }
-
-    /// As [`Self::run`], and makes a `variant` of each package.
-    pub(super) fn run_as(
-        &self,
-        variant: Option<&Variant>,
-        inputs: &Inputs,
-        policy: &Policy,
-        context: &Context,
-    ) -> Result<(Vec<Report>, Vec<cuship_base::Error>)> {
-        let routes = self.routes(&inputs.paths, variant.is_some())?;
-        let results = context.reading(&inputs.exclude, |options| {
-            let rewrite = |route: &Route| match (&route.output, variant) {
-                (Some(output), Some(variant)) => {
-                    write_variant(&route.input, output, variant, policy, options)
-                }
-                (None, _) if policy.precompile.is_none() && has_download(&route.input) => {
-                    rehearse(&route.input, policy, options)
-                }
-                (output, _) => Ok(prune::prune(
-                    &route.input,
-                    output.as_deref(),
-                    policy,
-                    options,
-                )),
-            };
-            routes.iter().map(rewrite).collect::<Result<Vec<_>>>()
+    ) -> Result<cuship_prune::Outcome> {
+        let destination = match (self.output.clone(), variant) {
+            _ if self.dry_run => cuship_prune::Destination::Nowhere,
+            (Some(directory), Some(variant)) => {
+                cuship_prune::Destination::Variants(directory, variant)
+            }
+            (Some(output), None) => cuship_prune::Destination::Output(output),
+            (None, _) => cuship_prune::Destination::InPlace,
+        };
+        let done = context.reading(&inputs.exclude, |options| {
+            prune(&inputs.paths, &destination, policy, options)
         })??;
-        let (mut reports, mut errors) = (Vec::new(), Vec::new());
-        for result in results {
-            match result {
-                Ok(report) => {
-                    errors.extend(report.errors.iter().cloned());
-                    reports.push(report);
-                }
-                Err(error) => errors.push(error),
-            }
-        }
-        errors.dedup();
-        errors.iter().for_each(render::error);
-        Ok((reports, errors))
+        done.errors.iter().for_each(render::error);
+        Ok(done)
     }
-}
-
-type Pruned = Result<Report, cuship_base::Error>;
-
-fn has_download(input: &Path) -> bool {
-    matches!(
-        Container::of(input),
-        Container::Zip | Container::Conda | Container::Tarball
-    )
-}
-
-/// Only writing a package tells the size of its download, so a dry run writes one and throws it away.
-fn rehearse(input: &Path, policy: &Policy, options: &ReadOptions) -> Result<Pruned> {
-    let scratch = ScratchDirectory::new()?;
-    let output = scratch.path().join(input.file_name().unwrap_or_default());
-    Ok(
-        prune::prune(input, Some(&output), policy, options).map(|mut report| {
-            report.output = None;
-            report
-        }),
-    )
-}
-
-fn write_variant(
-    input: &Path,
-    directory: &Path,
-    variant: &Variant,
-    policy: &Policy,
-    options: &ReadOptions,
-) -> Result<Pruned> {
-    let scratch =
-        ScratchDirectory::within(directory).with_context(|| directory.display().to_string())?;
-    let pruned = scratch.path().join(input.file_name().unwrap_or_default());
-    Ok(
-        prune::prune(input, Some(&pruned), policy, options).and_then(|mut report| {
-            // A package that was only partly pruned must not go out under the label.
-            if report.output.take().is_some() && report.errors.is_empty() {
-                let path = variant.write(&pruned, directory, options.limits)?;
-                report.package_size_after = path.metadata().ok().map(|file| file.len());
-                report.output = Some(path.display().to_string());
-            }
-            Ok(report)
-        }),
-    )
 }
 
 /// Warns of what a rewrite passed over, and says whether it may still succeed.
@@ -183,10 +99,15 @@ pub(super) fn report_passed_over(reports: &[Report], strict: bool) -> bool {
         unread.extend_from_slice(&report.unread);
         // Otherwise only the summary names them.
         if strict {
-            unread.extend(report.unopened.iter().map(|place| cuship_core::Unread {
-                place: place.clone(),
-                cause: "it cannot be rewritten".into(),
-            }));
+            unread.extend(
+                report
+                    .unopened
+                    .iter()
+                    .map(|place| cuship_inventory::Unread {
+                        place: place.clone(),
+                        cause: "it cannot be rewritten".into(),
+                    }),
+            );
         }
     }
     report_unread(&unread, strict)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use cuship_base::{first_few, plural};
-use cuship_core::check::{Cause, Finding, Place, RULES, Report, Severity};
+use cuship_check::{Cause, Finding, Place, RULES, Report, Severity};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -118,7 +118,7 @@ fn describe_cause(
         .map(|&index| &report.findings[index])
     {
         let name = match &finding.symbol {
-            Some(name) => shortened(&cuship_core::symbol::demangle(name), longest) + " ",
+            Some(name) => shortened(&cuship_inventory::symbol::demangle(name), longest) + " ",
             None => String::new(),
         };
         document.line(format!(

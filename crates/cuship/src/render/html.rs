@@ -1,8 +1,8 @@
 //! The self-contained page with the treemap.
 
-use cuship_core::compat;
-use cuship_core::coverage::describe;
-use cuship_core::size::{By, Row};
+use cuship_assess::compat;
+use cuship_inventory::gpus::describe;
+use cuship_report::size::{By, Row};
 use serde_json::{Value, json};
 
 /// Enough to tell instantiations apart, and short enough for a page of 30,000 of them.

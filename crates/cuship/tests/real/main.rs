@@ -118,14 +118,14 @@ fn windows_wheels_are_read_and_aarch64_ones_pruned() {
     );
 }
 
-fn inventory(scratch: &Scratch, path: &str) -> cuship_core::inventory::File {
+fn inventory(scratch: &Scratch, path: &str) -> cuship_inventory::File {
     let path = scratch.ok(&format!("printf %s {path}")).into();
-    let read = cuship_core::inventory::Inventory::read(
+    let read = cuship_inventory::Inventory::read(
         &[path],
-        &cuship_core::inventory::Depth::Kernels,
+        &cuship_inventory::Depth::Kernels,
         &Default::default(),
     );
-    read.unwrap().0.inputs.remove(0).files.remove(0)
+    read.unwrap().inputs.remove(0).files.remove(0)
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use cuship_arch::Kind;
 use cuship_base::plural;
-use cuship_core::check::{self, Config, Rule};
-use cuship_core::inventory::File;
+use cuship_check::{Config, Rule};
+use cuship_inventory::File;
 use cuship_link::BuildLog;
 use cuship_link::build_time::Unit;
 
@@ -103,7 +103,7 @@ fn duplicates(directory: &Path, units: &[Unit], context: &Context) -> Result<Opt
     config.rules = vec![Rule::named("duplicate-kernel")?];
     config.build_trees = vec![build_tree(directory)?];
     let report = context.reading(&Exclude::default(), |options| {
-        check::check(&[directory.to_owned()], &config, options)
+        cuship_check::check(&[directory.to_owned()], &config, options)
     })??;
     let (mut seconds, mut bytes) = (0.0, 0);
     for finding in &report.findings {

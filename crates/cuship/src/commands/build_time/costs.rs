@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cuship_arch::{Code, Kind};
-use cuship_core::inventory::{Depth, File, Inventory};
-use cuship_core::size::{self, By, Query};
-use cuship_core::symbol;
+use cuship_inventory::{Depth, File, Inventory, symbol};
 use cuship_link::build_time::{Seconds, Timing, Unit};
+use cuship_report::size::{self, By, Query};
 use serde::Serialize;
 
 use crate::commands::link::name_in;
@@ -103,7 +102,7 @@ impl Costs {
                 *architecture_bytes.entry(name).or_default() += image.stored;
             }
         }
-        let unit_cost = |(unit, input): (&Unit, &cuship_core::inventory::Input)| Cost {
+        let unit_cost = |(unit, input): (&Unit, &cuship_inventory::Input)| Cost {
             name: name_in(directory, &unit.object),
             seconds: unit.timing.seconds,
             is_estimate: !unit.is_replayed,

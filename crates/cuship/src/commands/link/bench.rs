@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cuship_base::{first_few, human_bytes};
-use cuship_core::Patterns;
+use cuship_inventory::Patterns;
 use cuship_link::bench::{Bench, Trial, bench};
 use cuship_link::{BuildLog, Linker};
 use serde::Serialize;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use cuship_base::first_few;
-use cuship_core::inventory::{Copies, LibraryCopy};
+use cuship_inventory::{Copies, LibraryCopy};
 
 use crate::render::{Cell, Document, Table};
 

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use cuship_base::{first_few, plural};
-use cuship_core::inventory::Inventory;
-use cuship_core::size::{self, Duplicate, Query};
-use cuship_core::symbol;
+use cuship_inventory::{Inventory, symbol};
+use cuship_report::size::{self, Duplicate, Query};
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use cuship_arch::{Kind, Target};
-use cuship_core::Patterns;
-use cuship_core::diff::Growth;
-use cuship_core::size::{By, Query, Row};
+use cuship_inventory::Patterns;
+use cuship_report::diff::Growth;
+use cuship_report::size::{By, Query, Row};
 
 use crate::render::{Cell, Format};
 

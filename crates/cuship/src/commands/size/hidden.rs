@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use cuship_base::{human_bytes, plural};
-use cuship_core::inventory::Inventory;
+use cuship_inventory::Inventory;
 use serde::Serialize;
 
 use crate::render::{Cell, Document, Table};

@@ -8,11 +8,11 @@ mod hidden;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use cuship_assess::compat;
 use cuship_base::{first_few, human_bytes, plural};
-use cuship_core::compat;
-use cuship_core::inventory::{Depth, Inventory};
-use cuship_core::size::{self, By, Row, Saving};
+use cuship_inventory::{Depth, Inventory};
 use cuship_package::Container;
+use cuship_report::size::{self, By, Row, Saving};
 use serde_json::json;
 
 use super::Outcome;
@@ -67,8 +67,15 @@ impl Args {
         } else {
             query.depth()
         };
-        let (inventory, complete) =
+        let (mut inventory, complete) =
             context.inventory(&self.inputs.paths, &self.inputs.exclude, &depth)?;
+        for input in inventory
+            .inputs
+            .iter_mut()
+            .filter(|input| input.copies.is_empty() && depth.is_whole())
+        {
+            input.copies = cuship_assess::copies_in(input);
+        }
         let (unread, _) = reading_of(&inventory);
         let complete = report_unread(&unread, self.strict) && complete;
         if let Some(path) = &self.save {

@@ -1,0 +1,292 @@
+//! Whether some inputs run on a GPU and a driver. compat, doctor, check and the judge of a plan all
+//! ask here, and differ only in what they do with the answer.
+//!
+//! [`crate::coverage`] weighs each file. [`roles`] tells which of the files that fail would ever be
+//! used, and [`diagnose`] puts the rest into words.
+
+mod device_file;
+mod diagnose;
+mod packages;
+mod roles;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use cuship_arch::{Driver, GpuSet, Kind, Sm, select};
+use cuship_base::{first_few, human_bytes, plural};
+use cuship_inventory::{File, Input};
+use rayon::prelude::*;
+
+use crate::coverage::{Answer, Coverage, Support};
+use crate::loader::LoadGraph;
+use crate::optional::{Role, short_name};
+use diagnose::Stage;
+
+pub use device_file::{DeviceFile, Effects};
+pub use diagnose::Diagnosis;
+pub use packages::Packages;
+
+pub struct Assessment<'a> {
+    inputs: Vec<&'a Input>,
+    pub files: Vec<DeviceFile<'a>>,
+    /// The user's own names for the GPUs.
+    names: &'a GpuSet,
+    pub graph: LoadGraph,
+}
+
+/// How the inputs fare on one GPU.
+pub struct Judgement {
+    pub answer: Answer,
+    /// In the order of [`Assessment::files`].
+    pub files: Vec<(Support, Role)>,
+    /// Why the machine cannot run any CUDA code.
+    pub machine_fault: Option<Diagnosis>,
+    /// Why the answer is what it is. What the user would meet first comes first.
+    pub causes: Vec<Diagnosis>,
+    /// What is unusual, but not known to do harm.
+    pub notes: Vec<String>,
+}
+
+impl<'a> Assessment<'a> {
+    pub fn new(
+        inputs: impl IntoIterator<Item = &'a Input>,
+        names: &'a GpuSet,
+        label: impl Fn(&Input, &File) -> String,
+    ) -> Self {
+        Self::after(&Effects::default(), inputs, names, label)
+    }
+
+    /// Of the inputs as a plan would leave them.
+    pub fn after(
+        effects: &Effects,
+        inputs: impl IntoIterator<Item = &'a Input>,
+        names: &'a GpuSet,
+        label: impl Fn(&Input, &File) -> String,
+    ) -> Self {
+        let inputs: Vec<&Input> = inputs.into_iter().collect();
+        let graph = LoadGraph::new(&inputs, |input, location| {
+            effects.removed.contains(&(input, location))
+        });
+        Self {
+            files: device_file::list(&inputs, effects, &graph, label),
+            inputs,
+            names,
+            graph,
+        }
+    }
+
+    /// Without a `driver`, one that is new enough is assumed.
+    pub fn on(&self, gpu: Sm, driver: Option<Driver>) -> Judgement {
+        let supports: Vec<Support> = self
+            .files
+            .par_iter()
+            .map(|file| file.coverage.on(gpu, driver))
+            .collect();
+        let roles = roles::assign(&self.files, &supports);
+        let main = |answer| {
+            let is_wanted =
+                |&index: &usize| roles[index] == Role::Main && supports[index].answer == answer;
+            (0..supports.len())
+                .filter(is_wanted)
+                .collect::<Vec<usize>>()
+        };
+        let slow = main(Answer::SlowFirstStart);
+        let (answer, culprits) = [Answer::Fails, Answer::Uncertain]
+            .into_iter()
+            .map(|answer| (answer, main(answer)))
+            .find(|(_, files)| !files.is_empty())
+            .unwrap_or_else(|| {
+                if is_noticeably_slow(&slow, &supports) {
+                    (Answer::SlowFirstStart, slow)
+                } else {
+                    (Answer::Runs, Vec::new())
+                }
+            });
+
+        let case = diagnose::Case {
+            gpu,
+            driver,
+            names: self.names,
+        };
+        let mut judgement = Judgement {
+            answer,
+            machine_fault: case.machine_fault(),
+            causes: self.causes(culprits, &supports, &case),
+            notes: self.notes(&supports, &roles, &case),
+            files: supports.into_iter().zip(roles).collect(),
+        };
+        let stubs = stub_note(self.inputs.iter().flat_map(|input| &input.files));
+        match stubs {
+            Some(note) if self.files.is_empty() => {
+                judgement.answer = Answer::Fails;
+                judgement.causes.push(Diagnosis {
+                    cause: format!("no CUDA code is left: {note}"),
+                    symptom: "cuship: ... is a stub".into(),
+                    fix: "reinstall the original, and prune it with a recording that uses it"
+                        .into(),
+                });
+            }
+            _ => {
+                judgement.notes.extend(stubs);
+                self.add_amd_code(&mut judgement, &case);
+            }
+        }
+        if judgement.machine_fault.is_some() {
+            judgement.answer = Answer::Fails;
+        }
+        judgement
+    }
+
+    /// One diagnosis for each package and kind of trouble.
+    fn causes(
+        &self,
+        mut culprits: Vec<usize>,
+        supports: &[Support],
+        case: &diagnose::Case,
+    ) -> Vec<Diagnosis> {
+        /// A file of less than this share of a library's size is not what the user came for.
+        const ONE_IN: u64 = 10;
+        let mut all: Vec<&DeviceFile> = culprits.iter().map(|&index| &self.files[index]).collect();
+        if all.iter().any(|device| device.is_imported) {
+            all.retain(|device| device.is_imported);
+        }
+        all.retain(|device| !device.loads.is_empty());
+        let stage = |index: usize| case.stage(&supports[index]);
+        culprits.sort_by_cached_key(|&index| {
+            let DeviceFile {
+                id,
+                file,
+                is_imported,
+                ..
+            } = &self.files[index];
+            let is_brought_along = all
+                .iter()
+                .any(|user| user.loads.contains(id) && user.file.size * ONE_IN >= file.size);
+            (
+                stage(index),
+                !is_imported,
+                is_brought_along,
+                Reverse(file.size),
+            )
+        });
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        let mut places: BTreeMap<(Stage, &str), usize> = BTreeMap::new();
+        for index in culprits {
+            // One update of the driver mends every package.
+            let package = if stage(index) == Stage::Start {
+                ""
+            } else {
+                &self.files[index].package
+            };
+            let place = *places
+                .entry((stage(index), package))
+                .or_insert(groups.len());
+            if place == groups.len() {
+                groups.push(Vec::new());
+            }
+            groups[place].push(index);
+        }
+        let diagnose = |group: Vec<usize>| {
+            let ptx_bytes = group
+                .iter()
+                .map(|&index| ptx_at_stake(self.files[index].file, case.gpu))
+                .sum();
+            let mut diagnosis =
+                case.diagnose(&self.files[group[0]], &supports[group[0]], ptx_bytes);
+            if group.len() > 1 {
+                diagnosis.cause += &format!(
+                    "; the same goes for {}",
+                    plural(group.len() - 1, "more file")
+                );
+            }
+            diagnosis
+        };
+        groups.into_iter().map(diagnose).collect()
+    }
+
+    fn notes(&self, supports: &[Support], roles: &[Role], case: &diagnose::Case) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (role, why) in [
+            (Role::Optional, "are for other GPUs, and optional"),
+            (Role::Alternative, "have an alternative that runs"),
+        ] {
+            let is_excused =
+                |&index: &usize| roles[index] == role && supports[index].answer == Answer::Fails;
+            let names: Vec<&str> = (0..roles.len())
+                .filter(is_excused)
+                .map(|index| short_name(&self.files[index].label))
+                .collect();
+            if !names.is_empty() {
+                notes.push(format!(
+                    "these do not run on {}, but {why}: {}",
+                    case.gpu_name(),
+                    first_few(names, 3)
+                ));
+            }
+        }
+        notes
+    }
+
+    /// AMD's code is a failure only where there is nothing else.
+    fn add_amd_code(&self, judgement: &mut Judgement, case: &diagnose::Case) {
+        let files = self.inputs.iter().flat_map(|input| &input.files);
+        let Some(largest) = files
+            .clone()
+            .filter(|file| file.amd_bytes > 0)
+            .max_by_key(|file| file.amd_bytes)
+        else {
+            return;
+        };
+        let bytes = human_bytes(files.map(|file| file.amd_bytes).sum());
+        let what = format!(
+            "{bytes} of device code for AMD's GPUs, as in {}",
+            short_name(&largest.name)
+        );
+        if self.files.is_empty() {
+            judgement.answer = Answer::Fails;
+            judgement.causes.push(case.amd_only(&what));
+        } else {
+            judgement.notes.push(format!("there is also {what}"));
+        }
+    }
+}
+
+pub(crate) fn stub_note<'f>(files: impl Iterator<Item = &'f File>) -> Option<String> {
+    let names: Vec<&str> = files
+        .filter(|file| file.is_stub)
+        .map(|file| cuship_base::file_name(&file.name))
+        .collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "`cuship prune --usage` left {}, and a program that needs one stops: {}",
+            plural(names.len(), "stub"),
+            first_few(&names, 8)
+        )
+    })
+}
+
+/// A few kernels compile in no time, unless they are much of what there is.
+fn is_noticeably_slow(slow: &[usize], supports: &[Support]) -> bool {
+    const MANY_KERNELS: u64 = 200;
+    const ONE_IN: u64 = 20;
+    let compiled: u64 = slow
+        .iter()
+        .map(|&index| supports[index].weights.ptx + supports[index].weights.lto_ir)
+        .sum();
+    let all: u64 = supports.iter().map(|support| support.weights.total()).sum();
+    compiled > 0 && (compiled >= MANY_KERNELS || compiled * ONE_IN >= all)
+}
+
+/// The unpacked bytes of PTX that `cuship precompile` could compile for a GPU.
+fn ptx_at_stake(file: &File, gpu: Sm) -> u64 {
+    let fatbins = file.loaded_fatbins().filter(|placed| {
+        placed.section.is_editable(file.format)
+            && !placed.is_relocatable()
+            && !placed.fatbin.is_bare
+    });
+    let sizes = fatbins.filter_map(|placed| {
+        let image = &placed.fatbin.images[select::chosen(&placed.fatbin.selectable(), gpu)?];
+        (image.code.kind == Kind::Ptx).then_some(image.unpacked)
+    });
+    sizes.sum()
+}

@@ -1,0 +1,31 @@
+//! What doctor found.
+
+use cuship_base::Error;
+use cuship_inventory::Unread;
+use serde::Serialize;
+
+use crate::assessment::Diagnosis;
+use crate::coverage::Answer;
+
+/// What would go wrong with an environment on a machine.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    /// The worst for any of the GPUs.
+    pub answer: Answer,
+    /// The one that a program would meet first comes first.
+    pub problems: Vec<Diagnosis>,
+    /// Why the first start is slow, or why it is uncertain whether the environment runs.
+    pub cautions: Vec<Diagnosis>,
+    /// What is unusual, but not known to do harm.
+    pub notes: Vec<String>,
+    /// The libraries that `cuship prune --usage` replaced with stubs.
+    pub stubs: Vec<String>,
+    /// How many libraries and programs were examined.
+    pub linked_files: usize,
+    /// How many binaries of any kind were read.
+    pub binaries: usize,
+    /// What looks like a binary, but could not be examined.
+    pub unread: Vec<Unread>,
+    /// The files that could not be read.
+    pub errors: Vec<Error>,
+}

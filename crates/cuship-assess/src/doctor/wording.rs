@@ -1,0 +1,354 @@
+//! Puts each problem into words: its cause, its symptom and its fix.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cuship_base::{first_few, plural};
+use cuship_inventory::libraries::{Addition, major, stem};
+
+use super::faults::Kind;
+use super::findings::{Findings, Problem, SHOWN, Topic, directory_of};
+use super::owners::{Claim, Conflict};
+use super::packages::{cuda_major, install_command, requirement};
+use crate::assessment::Diagnosis;
+use crate::loader::object::file_name;
+use crate::loader::search::{Found, Via};
+
+/// Enough for every part of cuDNN.
+const PARTS_SHOWN: usize = 7;
+
+fn describe_all(claims: &[&Claim]) -> String {
+    let names: Vec<_> = claims.iter().map(|claim| claim.describe()).collect();
+    names.join(" and ")
+}
+
+pub(crate) fn describe_conflict(conflict: &Conflict) -> String {
+    let overwritten = describe_all(&conflict.overwritten);
+    if conflict.on_disk.is_empty() {
+        return format!("{overwritten} own it, and it has the bytes of neither");
+    }
+    format!(
+        "{} overwrote the copy of {overwritten}",
+        describe_all(&conflict.on_disk)
+    )
+}
+
+impl Findings<'_> {
+    /// A path without the `..` that a search path left in it.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        let resolved = self.loader.root.resolve_directory_of(path);
+        resolved.as_deref().unwrap_or(path).display().to_string()
+    }
+
+    /// `None` if a closer look makes it a note.
+    pub(crate) fn diagnose(&mut self, problem: &Problem) -> Option<Diagnosis> {
+        let fault = problem.faults[0];
+        let user = self.show(&fault.user.path);
+        let mut diagnosis = match &fault.kind {
+            Kind::NoLibrary { name } => self.missing_libraries(problem, name),
+            Kind::NoPart { name, product } => self.missing_parts(problem, name, product),
+            Kind::OffPath { library } => Diagnosis {
+                cause: format!(
+                    "{user} needs {}, which is not on its search path",
+                    self.show(&library.path)
+                ),
+                symptom: format!("{}: cannot open shared object file", library.object.name()),
+                fix: format!(
+                    "add {} to LD_LIBRARY_PATH",
+                    self.show(directory_of(&library.path))
+                ),
+            },
+            Kind::Damaged { path } => Diagnosis {
+                cause: format!(
+                    "{user} needs {}, which is not a whole ELF file",
+                    self.show(path)
+                ),
+                symptom: "invalid ELF header, file too short, or a bus error".into(),
+                fix: "reinstall the package that it belongs to, or remove it".into(),
+            },
+            Kind::Stub { library } => Diagnosis {
+                cause: format!(
+                    "{} is a stub for linking, but wins through {}",
+                    self.show(&library.path),
+                    library.via
+                ),
+                symptom: "CUDA driver is a stub library".into(),
+                fix: self.removal(library),
+            },
+            Kind::NoVersion {
+                version,
+                library,
+                rival,
+            } => {
+                let (cause, fix) = self.lack(
+                    problem,
+                    &format!("version {version}"),
+                    library,
+                    rival.as_ref(),
+                );
+                Diagnosis {
+                    cause,
+                    symptom: format!("version `{version}' not found"),
+                    fix,
+                }
+            }
+            Kind::NoSymbol {
+                symbol,
+                library,
+                rival,
+                ..
+            } => {
+                let (cause, fix) = match library {
+                    Some(library) => self.lack(problem, symbol, library, rival.as_ref()),
+                    None => (
+                        format!("{user} needs {symbol}, which none of its libraries defines"),
+                        "rebuild it against the installed libraries, or install the releases that it was built for".into(),
+                    ),
+                };
+                Diagnosis {
+                    cause,
+                    symptom: format!("undefined symbol: {symbol}"),
+                    fix,
+                }
+            }
+            Kind::WrongPart { part, rival } => Diagnosis {
+                cause: format!(
+                    "{user} opens {}, which is of another release",
+                    self.show(&part.object.path)
+                ),
+                symptom: "a version mismatch or an undefined symbol when the library is first used"
+                    .into(),
+                fix: match rival {
+                    Some(_) => self.removal(part),
+                    None => "install the library and all its parts from one release".into(),
+                },
+            },
+            Kind::StrayPart { .. } => return None,
+            Kind::Shadowed { .. } => return self.older_copy(problem),
+        };
+        let users: BTreeSet<_> = problem
+            .faults
+            .iter()
+            .map(|fault| &fault.user.object.path)
+            .collect();
+        if users.len() > 1 {
+            diagnosis.cause += &format!(
+                "; the same cause affects {}",
+                plural(users.len() - 1, "other file")
+            );
+        }
+        Some(diagnosis)
+    }
+
+    fn missing_libraries(&self, problem: &Problem, first: &str) -> Diagnosis {
+        let user = &problem.faults[0].user;
+        let (mut all, mut own) = (BTreeSet::new(), BTreeSet::new());
+        for fault in &problem.faults {
+            if let Kind::NoLibrary { name } = &fault.kind {
+                all.insert(name.as_str());
+                if fault.user.path == user.path {
+                    own.insert(name.as_str());
+                }
+            }
+        }
+        let verb = if own.len() == 1 { "is" } else { "are" };
+        let mut cause = format!(
+            "{} needs {}, which {verb} nowhere on its search path",
+            self.show(&user.path),
+            first_few(&own, SHOWN)
+        );
+        let is_conda = self.owners.prefers_conda(self.loader.root, user);
+        let mut fix = match install_command(all.iter().copied(), problem.likely_cuda, is_conda) {
+            Some(command) => format!("run `{command}`"),
+            None => format!(
+                "install the package that provides {}",
+                first_few(&all, SHOWN)
+            ),
+        };
+        let other_major = own
+            .iter()
+            .find_map(|&name| Some((name, self.loader.other_major_of(name)?)));
+        if let Some(claim) = self.owners.of_deleted(self.loader.root, first) {
+            cause += &format!(
+                ": {} installed {first}, but it has been deleted",
+                claim.describe()
+            );
+            fix = format!("run `{}`", claim.reinstall_command());
+        } else if let Some((needed, present)) = other_major {
+            cause += &match (
+                cuda_major([needed]).or(problem.likely_cuda),
+                cuda_major([present]),
+            ) {
+                (Some(built), Some(here)) if built != here => format!(
+                    ": it was built for CUDA {built}, and the {present} here is of CUDA {here}"
+                ),
+                _ => format!(": the {present} here is another major version"),
+            };
+            fix += &format!(", or install a build that uses {present}");
+        }
+        Diagnosis {
+            cause,
+            symptom: format!("{first}: cannot open shared object file"),
+            fix,
+        }
+    }
+
+    fn missing_parts(&self, problem: &Problem, first: &str, product: &str) -> Diagnosis {
+        let user = &problem.faults[0].user;
+        let names = problem.faults.iter().filter_map(|fault| match &fault.kind {
+            Kind::NoPart { name, .. } => Some(name),
+            _ => None,
+        });
+        let names = first_few(names.collect::<BTreeSet<_>>(), PARTS_SHOWN);
+        let soname = format!("{product}.so.{}", major(first).unwrap_or_default());
+        let root = self.loader.root;
+        let is_renamed = stem(user.object.name()).contains('-');
+        let command = install_command(
+            [&*soname],
+            problem.likely_cuda,
+            self.owners.prefers_conda(root, user),
+        );
+        let fix = match (self.owners.of(root, user).first(), command) {
+            (Some(claim), _) if !is_renamed => format!("run `{}`", claim.reinstall_command()),
+            (_, Some(command)) => format!(
+                "put the parts of the same release on LD_LIBRARY_PATH; `{command}` brings them"
+            ),
+            (_, None) => "put the parts of the same release on LD_LIBRARY_PATH".into(),
+        };
+        Diagnosis {
+            cause: format!(
+                "{} opens parts at run time that are nowhere on its search path: {names}",
+                self.show(&user.path)
+            ),
+            symptom: format!("it loads, and fails to open {first} when it is first used"),
+            fix,
+        }
+    }
+
+    /// The cause and the fix when `library` lacks a symbol or a version.
+    fn lack(
+        &self,
+        problem: &Problem,
+        what: &str,
+        library: &Found,
+        rival: Option<&Found>,
+    ) -> (String, String) {
+        let user = &problem.faults[0].user;
+        let lacks = format!("lacks {what}, which {} needs", self.show(&user.path));
+        let cause = format!("{} {lacks}", self.show(&library.path));
+        if let Some(conflict) = self.owners.conflict(self.loader.root, library) {
+            let commands: Vec<_> = conflict
+                .overwritten
+                .iter()
+                .map(|claim| format!("`{}`", claim.reinstall_command()))
+                .collect();
+            return (
+                format!("{cause}: {}", describe_conflict(&conflict)),
+                format!("run {}", commands.join(" or ")),
+            );
+        }
+        if let Some(rival) = rival {
+            let fix = match library.via {
+                Via::LibraryPath | Via::Preload => self.removal(library),
+                _ => format!(
+                    "load the other copy first, as with LD_PRELOAD={}",
+                    self.show(&rival.path)
+                ),
+            };
+            return (
+                format!("{}, and it {lacks}", self.shadowing(library, rival)),
+                fix,
+            );
+        }
+        let soname = library.object.name();
+        let is_conda = self.owners.prefers_conda(self.loader.root, user);
+        let owner = self
+            .owners
+            .of(self.loader.root, library)
+            .first()
+            .map(|claim| claim.name.clone());
+        let package = owner.or_else(|| requirement(soname, problem.likely_cuda, is_conda));
+        let package = package.as_deref().unwrap_or(if stem(soname) == "libcuda" {
+            "the driver"
+        } else {
+            soname
+        });
+        let fix = match Addition::of_symbol(what) {
+            Some(addition) => format!(
+                "update {package} to that of CUDA {} or newer",
+                addition.since
+            ),
+            None if what.starts_with("version GLIBC_") => {
+                "use a system with a newer glibc, or a build for an older one".into()
+            }
+            None => format!(
+                "install the release of {package} that {} was built for, or a build of it for this one",
+                file_name(&user.path)
+            ),
+        };
+        (cause, fix)
+    }
+
+    fn older_copy(&mut self, problem: &Problem) -> Option<Diagnosis> {
+        let mut seen = BTreeSet::new();
+        for fault in &problem.faults {
+            let Kind::Shadowed { library, rival } = &fault.kind else {
+                continue;
+            };
+            if !seen.insert(&library.object.path) {
+                continue;
+            }
+            if let Some(symbol) = library
+                .object
+                .gained_by(&rival.object, &self.loader.root.read(&rival.object.path)?)
+            {
+                return Some(Diagnosis {
+                    cause: format!(
+                        "{}, and it is older: it lacks {symbol}",
+                        self.shadowing(library, rival)
+                    ),
+                    symptom: "undefined symbols or wrong versions once a newer function is used"
+                        .into(),
+                    fix: self.removal(library),
+                });
+            }
+            self.note(
+                Topic::Shadowed,
+                &self.show(&library.path),
+                format!("through {}", library.via),
+            );
+        }
+        None
+    }
+
+    fn shadowing(&self, winner: &Found, rival: &Found) -> String {
+        let reason = match (winner.via, rival.via) {
+            (via, Via::Environment) => format!("it is found through {via}"),
+            (Via::Rpath, Via::Rpath)
+            | (Via::LibraryPath, Via::LibraryPath)
+            | (Via::Runpath, Via::Runpath) => format!("it comes first in {}", winner.via),
+            (Via::Preload, _)
+            | (Via::Rpath, _)
+            | (Via::LibraryPath, Via::Runpath | Via::System)
+            | (Via::Runpath, Via::System) => {
+                format!("{} is searched before {}", winner.via, rival.via)
+            }
+            _ => "it is loaded first".into(),
+        };
+        format!(
+            "{} shadows {}, because {reason}",
+            self.show(&winner.path),
+            self.show(&rival.path)
+        )
+    }
+
+    fn removal(&self, library: &Found) -> String {
+        let directory = directory_of(&library.path).display();
+        match library.via {
+            Via::LibraryPath => format!("remove {directory} from LD_LIBRARY_PATH"),
+            Via::Preload => format!("remove {} from LD_PRELOAD", file_name(&library.path)),
+            Via::Path | Via::Environment => "remove that copy".into(),
+            via => format!("remove that copy, or take {directory} out of {via}"),
+        }
+    }
+}

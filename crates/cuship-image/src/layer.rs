@@ -1,0 +1,181 @@
+//! One layer. It is unpacked into a single nameless file, and never under the names of its members.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+
+use cuship_base::{Fault, Result, damaged, unsupported};
+use cuship_disk::{Shared, Staged};
+use cuship_package::Budget;
+use cuship_package::format::compression::Compression;
+use cuship_package::format::tar::{Tar, is_header};
+
+use crate::documents::{Descriptor, Digest};
+
+const PIECE_SIZE: usize = 1 << 20;
+const PIECES_IN_FLIGHT: usize = 4;
+/// Higher levels need more memory on each thread than a whole run should take.
+const ZSTD_LEVEL: i32 = 9;
+
+/// How the annotations start that tell where the files of a layer lie, so that it can be pulled lazily.
+const LAZY_PULL_KEYS: [&str; 6] = [
+    "containerd.io/snapshot/",
+    "io.containers.estargz.",
+    "io.containers.zstd-chunked.",
+    "io.github.containers.zstd-chunked.",
+    "com.amazon.soci.",
+    "containerd.io/uncompressed",
+];
+
+pub(crate) fn is_for_lazy_pulls(annotation: &str) -> bool {
+    LAZY_PULL_KEYS
+        .iter()
+        .any(|prefix| annotation.starts_with(prefix))
+}
+
+/// By its contents, as container tools go, since media types are often wrong.
+pub(crate) fn compression_of(blob: &[u8]) -> Compression {
+    if is_header(blob) {
+        Compression::None
+    } else {
+        Compression::by_magic(blob)
+    }
+}
+
+/// Counts what is taken from a slice.
+struct Counted<'c> {
+    rest: &'c [u8],
+    taken: &'c Cell<u64>,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.rest.read(buffer)?;
+        self.taken.set(self.taken.get() + count as u64);
+        Ok(count)
+    }
+}
+
+fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Unpacks a stream within the limits. A second thread writes each piece and shows it to `inspect`,
+/// since unpacking is the one step that cannot be spread over cores.
+pub(crate) fn spool(
+    packed: &[u8],
+    compression: Compression,
+    budget: &Budget,
+    scratch: &Path,
+    mut inspect: impl FnMut(&[u8]) + Send,
+    advance: impl Fn(u64),
+) -> Result<Shared> {
+    let (staged, taken) = (Staged::new_in(scratch)?, Cell::new(0));
+    let counted = BufReader::with_capacity(
+        PIECE_SIZE / 16,
+        Counted {
+            rest: packed,
+            taken: &taken,
+        },
+    );
+    let mut stream = compression.decode_stream(counted)?;
+    thread::scope(|scope| {
+        let (sender, pieces) = mpsc::sync_channel::<Vec<u8>>(PIECES_IN_FLIGHT);
+        let writer = scope.spawn(|| {
+            pieces.into_iter().try_for_each(|piece| {
+                inspect(&piece);
+                staged.file().write_all(&piece)
+            })
+        });
+        let (mut reported, mut unpacked) = (0, 0);
+        loop {
+            let mut piece = Vec::with_capacity(PIECE_SIZE);
+            let count = stream
+                .by_ref()
+                .take(PIECE_SIZE as u64)
+                .read_to_end(&mut piece)? as u64;
+            unpacked += count;
+            budget.add_unpacked(count)?;
+            budget.limits.check_expansion(taken.get(), unpacked)?;
+            advance(taken.get() - std::mem::replace(&mut reported, taken.get()));
+            if count == 0 || sender.send(piece).is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        Ok::<_, Fault>(join(writer)?)
+    })?;
+    Ok(staged.map()?.into())
+}
+
+/// Unpacks a layer, and checks both of its digests.
+pub(crate) fn unpack(
+    blob: &Shared,
+    descriptor: &Descriptor,
+    diff_id: &Digest,
+    budget: &Budget,
+    scratch: &Path,
+    advance: impl Fn(u64),
+) -> Result<Tar> {
+    if !descriptor.media_type.contains(".tar") || descriptor.media_type.ends_with("+encrypted") {
+        return Err(unsupported(format!(
+            "its media type {} is not supported",
+            descriptor.media_type
+        )));
+    }
+    let (compression, mut hasher) = (compression_of(blob), diff_id.hasher());
+    let (data, found) = thread::scope(|scope| {
+        let check = scope.spawn(|| descriptor.digest.verify(blob));
+        let unpacked = match compression {
+            Compression::None if descriptor.digest == *diff_id => {
+                Ok((blob.clone(), diff_id.clone()))
+            }
+            _ => spool(
+                blob,
+                compression,
+                budget,
+                scratch,
+                |piece| hasher.update(piece),
+                &advance,
+            )
+            .map(|data| (data, hasher.finish())),
+        };
+        // First, since it explains any other failure.
+        join(check).and(unpacked)
+    })?;
+    if found != *diff_id {
+        return Err(damaged(format!(
+            "it unpacks to {found}, and the configuration's diff id is {diff_id}"
+        )));
+    }
+    if compression == Compression::None {
+        advance(descriptor.size);
+    }
+    Tar::of_unpacked(data, compression, budget)
+}
+
+/// Compresses a layer, and returns it with its diff id.
+pub(crate) fn pack(
+    plain: &Staged,
+    compression: Compression,
+    scratch: &Path,
+    advance: impl Fn(u64),
+) -> Result<(Shared, Digest)> {
+    let plain = plain.map()?;
+    if compression == Compression::None {
+        let diff_id = Digest::of(&plain);
+        advance(plain.len() as u64);
+        return Ok((plain.into(), diff_id));
+    }
+    let packed = Staged::new_in(scratch)?;
+    let diff_id = thread::scope(|scope| {
+        let hashing = scope.spawn(|| Digest::of(&plain));
+        compression.encode_with(&plain, packed.file(), ZSTD_LEVEL, advance)?;
+        Ok::<_, Fault>(join(hashing))
+    })?;
+    Ok((packed.map()?.into(), diff_id))
+}

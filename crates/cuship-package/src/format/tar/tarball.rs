@@ -1,0 +1,85 @@
+//! A tar file as the list of entries that extracting it would leave.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use cuship_base::Result;
+use cuship_disk::{Shared, Staged};
+
+use super::read::Tar;
+use super::write::TarEdit;
+use crate::format::compression::Compression;
+use crate::volume::{Edit, Entry};
+
+pub(crate) struct Tarball {
+    tar: Tar,
+    /// The index in `tar` of each entry.
+    places: Vec<usize>,
+    scratch: PathBuf,
+}
+
+impl Tarball {
+    pub(crate) fn of(tar: Tar, scratch: &Path) -> (Vec<Entry>, Self) {
+        let stored = tar.entries.iter().enumerate();
+        let extracted =
+            stored.filter(|(_, stored)| stored.is_extracted && stored.path.file_name().is_some());
+        let (places, entries) = extracted
+            .map(|(place, stored)| {
+                let entry = Entry {
+                    path: stored.path.components().as_path().to_owned(),
+                    kind: stored.entry_kind(),
+                    size: stored.size(),
+                    aliases: stored.aliases.clone(),
+                    ..Entry::default()
+                };
+                (place, entry)
+            })
+            .unzip();
+        (
+            entries,
+            Self {
+                tar,
+                places,
+                scratch: scratch.to_owned(),
+            },
+        )
+    }
+
+    pub(crate) fn read(&self, index: usize) -> Result<Shared> {
+        self.tar.contents(self.places[index], &self.scratch)
+    }
+
+    /// Writes it compressed as it was. Its own entries start at `first` among `entries` and `edits`.
+    pub(crate) fn write(
+        &self,
+        entries: &[Entry],
+        first: usize,
+        edits: &BTreeMap<usize, Edit>,
+        added: &BTreeMap<PathBuf, Shared>,
+        scratch: &Path,
+    ) -> Result<Staged> {
+        let (mut by_place, mut removed) = (BTreeMap::new(), HashSet::new());
+        for (&index, edit) in edits.range(first..first + self.places.len()) {
+            let place = self.places[index - first];
+            match edit {
+                Edit::Replace(contents) => {
+                    _ = by_place.insert(place, TarEdit::Replace(contents.clone()))
+                }
+                Edit::Remove => removed.extend(entries[index].paths()),
+            }
+        }
+        // By name, so that its hard links go too, and no earlier entry of that name comes to light.
+        for (place, stored) in self.tar.entries.iter().enumerate() {
+            if removed.contains(stored.path.as_path()) {
+                by_place.insert(place, TarEdit::Drop);
+            }
+        }
+        let plain = self.tar.write_plain(&by_place, added, scratch)?;
+        if self.tar.compression == Compression::None {
+            return Ok(plain);
+        }
+        let packed = Staged::new_in(scratch)?;
+        self.tar.compression.encode(&plain.map()?, packed.file())?;
+        Ok(packed)
+    }
+}

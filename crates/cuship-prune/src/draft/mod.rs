@@ -1,0 +1,226 @@
+//! What a policy would make of one binary. A draft is data: the plan takes or leaves it, the report
+//! prints it, and the verifier holds the output to it.
+
+mod additions;
+mod file_report;
+mod images;
+mod leftovers;
+mod pass;
+mod repack;
+mod survey;
+
+use cuship_assess::coverage::Coverage;
+use cuship_base::Result;
+use cuship_binary::{Hold, Stripped, Stub};
+use cuship_disk::Shared;
+use cuship_elf::Elf;
+use cuship_inventory::{ReadOptions, Seen};
+use cuship_package::Container;
+
+use crate::policy::Policy;
+use crate::precompile::Queue;
+use crate::usage::{Candidate, Usage};
+use additions::Precompiler;
+pub use file_report::FileReport;
+use images::ImagePlan;
+pub use leftovers::Leftovers;
+pub(crate) use pass::Pass;
+use pass::Proof;
+pub(crate) use survey::Survey;
+
+/// From this size on, a file stays mapped until it is written, which spares unpacking it again.
+const KEPT_SIZE: usize = 8 << 20;
+
+#[derive(Default)]
+pub(crate) struct Draft {
+    /// Each works on the result of the one before. With none, the file stays as it is.
+    pub passes: Vec<Pass>,
+    pub size_after: u64,
+    pub device: Option<Device>,
+    /// If a recording could make it a stub.
+    pub library: Option<Candidate>,
+    pub is_stub: bool,
+    /// The bytes that stripping takes.
+    pub stripped: u64,
+    pub not_stripped: Option<Hold>,
+    pub leftovers: Leftovers,
+    pub original: Option<Shared>,
+}
+
+/// What becomes of a file's device code.
+pub(crate) struct Device {
+    pub report: FileReport,
+    /// What GPUs get from it afterwards.
+    pub coverage: Coverage,
+    pub survey: Survey,
+    /// Whether it is a loose file of device code, of which the policy wants nothing.
+    pub is_useless: bool,
+}
+
+pub(crate) struct Drafter<'d> {
+    pub policy: &'d Policy,
+    pub options: &'d ReadOptions,
+    /// If PTX is to be compiled.
+    pub queue: Option<&'d Queue<'d>>,
+    /// A dry run does not.
+    pub compiles: bool,
+    pub container: Container,
+    pub keeps_originals: bool,
+}
+
+impl Drafter<'_> {
+    fn precompiler<'p>(&'p self, queue: &'p Queue<'p>) -> Precompiler<'p> {
+        Precompiler {
+            queue,
+            policy: self.policy,
+            options: self.options,
+            compiles: self.compiles,
+        }
+    }
+
+    /// Queues the PTX of a file, for a later [`Self::draft`].
+    pub(crate) fn gather(&self, queue: &Queue, seen: &Seen) -> Result<()> {
+        self.precompiler(queue)
+            .gather(&ImagePlan::new(seen.file, self.policy), seen.binary)
+    }
+
+    pub(crate) fn draft(&self, seen: &Seen) -> Result<Draft> {
+        let mut draft = Draft {
+            size_after: seen.file.size,
+            ..Draft::default()
+        };
+        let elf = seen
+            .binary
+            .objects
+            .first()
+            .filter(|_| seen.file.format.is_linked())
+            .and_then(|object| object.elf());
+        if let Some((usage, elf)) = self.policy.usage.as_ref().zip(elf.as_ref()) {
+            stub_if_unused(usage, seen, elf, &mut draft)?;
+        }
+        if !draft.is_stub {
+            if seen.file.fatbins().next().is_some() {
+                self.edit_images(seen, &mut draft)?;
+            }
+            match &elf {
+                Some(elf) if self.policy.strip => strip(seen, elf, &mut draft)?,
+                _ => {}
+            }
+            draft
+                .leftovers
+                .add_host_side(seen.file, elf.as_ref(), draft.size_after, self.policy);
+        }
+        let keeps = self.keeps_originals && !seen.is_nested && seen.data.len() >= KEPT_SIZE;
+        draft.original = (keeps && !draft.passes.is_empty()).then(|| seen.data.clone());
+        Ok(draft)
+    }
+
+    fn edit_images(&self, seen: &Seen, draft: &mut Draft) -> Result<()> {
+        let Seen {
+            file,
+            binary,
+            scratch,
+            ..
+        } = *seen;
+        let mut plan = ImagePlan::new(file, self.policy);
+        let survey = Survey::of(&plan, self.policy);
+        let is_useless = self.container != Container::File
+            && !self.policy.keeps_everything()
+            && plan.is_useless_loose_file();
+        if !(is_useless || self.policy.compression.is_active()) {
+            draft.leftovers.add_compressible(&plan);
+        }
+        let additions = self
+            .queue
+            .map(|queue| {
+                self.precompiler(queue)
+                    .add_cubins(&mut plan, binary, scratch)
+            })
+            .transpose()?;
+        let repacked = repack::repack(&mut plan, binary, self.policy, scratch, self.options)?;
+        let rewritten = binary.rewrite(plan.edits(
+            binary,
+            repacked.as_ref().map(|repacked| &repacked[..]),
+            additions.as_ref().map(|additions| &additions.entries[..]),
+        ))?;
+        plan.hold(&rewritten);
+        if plan.changes() {
+            draft.size_after = rewritten.bytes.len() as u64;
+            let spooled = repacked
+                .iter()
+                .chain(additions.iter().map(|additions| &additions.entries));
+            let proof = Proof::Images(plan.promise(binary, self.options.max_image_size));
+            draft
+                .passes
+                .push(Pass::new(&rewritten.bytes, binary.data, spooled, proof));
+        }
+        let mut report = FileReport::new(&plan, draft.size_after, self.policy);
+        if let Some((additions, queue)) = additions.as_ref().zip(self.queue) {
+            additions.report(queue, &plan, &mut report);
+        }
+        draft.leftovers.loose_files = if is_useless { draft.size_after } else { 0 };
+        draft.device = Some(Device {
+            report,
+            coverage: plan.coverage(),
+            survey,
+            is_useless,
+        });
+        Ok(())
+    }
+}
+
+fn stub_if_unused(usage: &Usage, seen: &Seen, elf: &Elf, draft: &mut Draft) -> Result<()> {
+    let file_name = cuship_base::file_name(&seen.file.name);
+    draft.library = Candidate::of(file_name, seen.binary, elf);
+    let Some(library) = draft
+        .library
+        .as_ref()
+        .filter(|library| !library.is_stub && !usage.needs(library))
+    else {
+        return Ok(());
+    };
+    let before = format!(
+        "cuship: {file_name} is a stub, since the recorded workload did not use it. Now the program needs "
+    );
+    let after = format!(
+        ".\ncuship: To keep it, reinstall it, and prune with a recording of this run too, or with --exclude {file_name}\n"
+    );
+    let stub = Stub {
+        identity: &library.id,
+        message: [&before, &after],
+        on_load: (!usage.was_loaded(library)).then_some("to load it"),
+    };
+    let bytes = cuship_binary::stub(elf, seen.binary.cpu(), &stub)?;
+    (draft.is_stub, draft.size_after) = (true, bytes.len() as u64);
+    draft
+        .passes
+        .push(Pass::new(&bytes.into(), seen.data, [], Proof::Stub));
+    Ok(())
+}
+
+/// Strips a linked file, or what the passes so far make of it.
+fn strip(seen: &Seen, original: &Elf, draft: &mut Draft) -> Result<()> {
+    let cpu = seen.binary.cpu();
+    // Most libraries have nothing to strip, and need not be put together for it.
+    if matches!(cuship_binary::strip(original, cpu)?, Stripped::Unchanged) {
+        return Ok(());
+    }
+    let pruned = draft
+        .passes
+        .last()
+        .map(|pass| Ok::<_, cuship_base::Fault>(pass.write(seen.data, seen.scratch)?.map()?))
+        .transpose()?;
+    let data = pruned.as_deref().unwrap_or(seen.data);
+    match cuship_binary::strip(&Elf::parse(data).map_err(cuship_binary::Error::from)?, cpu)? {
+        Stripped::Unchanged => {}
+        Stripped::Held(why) => draft.not_stripped = Some(why),
+        Stripped::Smaller(bytes) => {
+            draft.size_after = bytes.len() as u64;
+            draft.stripped = (data.len() as u64).saturating_sub(draft.size_after);
+            draft
+                .passes
+                .push(Pass::new(&bytes, data, [], Proof::Stripped));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! Which libraries a recorded workload can do without.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use cuship_base::{Error, Fault, first_few, invalid};
+use cuship_binary::{Binary, Format};
+use cuship_elf::Elf;
+use cuship_inventory::libraries::{is_nvidias, major, original_stem};
+use cuship_record::{Ending, Recording, Use, identity};
+
+/// Libraries that turn to another one only for some shapes of input.
+const COMPANIONS: [(&str, &[&str]); 5] = [
+    ("libcudnn", &["libcublas", "libnvrtc"]),
+    ("libcublas", &["libnvrtc"]),
+    ("libcufft", &["libnvJitLink", "libnvrtc"]),
+    ("libcusolver", &["libcublas", "libcusparse"]),
+    ("libcutensor", &["libcublas"]),
+];
+
+/// What the recordings of a workload add up to. `cuship record` makes them.
+#[derive(Debug, Clone, Default)]
+pub struct Usage {
+    /// The identities under which each name was loaded.
+    loaded: BTreeMap<String, BTreeSet<String>>,
+    used_ids: BTreeSet<String>,
+    /// The names of used files that were gone before they could be identified.
+    used_names: BTreeSet<String>,
+    /// Each used product of NVIDIA's, with its major version if that is known.
+    used_products: BTreeSet<(String, Option<u16>)>,
+    /// Why a recording is no guide, with its path.
+    faults: Vec<(String, String)>,
+    gaps: Vec<String>,
+}
+
+/// A library that could become a stub.
+pub(crate) struct Candidate {
+    /// Its soname, or else the name of its file.
+    pub name: String,
+    pub id: String,
+    pub is_stub: bool,
+}
+
+impl Candidate {
+    /// `None` unless it is a shared library that is NVIDIA's or holds device code.
+    pub(crate) fn of(file_name: &str, binary: &Binary, elf: &Elf) -> Option<Self> {
+        let name = elf.dynamic().soname.unwrap_or_else(|| file_name.to_owned());
+        // The driver's libraries differ with the machine, and call each other in private ways.
+        let is_drivers = [
+            "libcuda.",
+            "libcudadebugger.",
+            "libnvidia-",
+            "libnvcuvid.",
+            "libnvoptix.",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start));
+        let is_stub = elf.stub_of().is_some();
+        let qualifies = is_stub || is_nvidias(&name) || binary.fatbins().next().is_some();
+        (binary.format == Format::SharedLibrary && qualifies && !is_drivers).then(|| Self {
+            id: identity(elf),
+            name,
+            is_stub,
+        })
+    }
+}
+
+/// What one of NVIDIA's libraries is a part of: `libcudnn` for `libcudnn_ops.so.9`.
+fn product(name: &str) -> Option<String> {
+    let stem = original_stem(name);
+    let first = stem
+        .split(['_', '-', '.'])
+        .next()
+        .filter(|_| is_nvidias(name))?;
+    let base = if first == "libcublasLt" {
+        "libcublas"
+    } else {
+        first
+    };
+    // NVRTC comes in two builds, and a program uses one of them.
+    let build = if stem.ends_with(".alt") { ".alt" } else { "" };
+    Some(format!("{base}{build}"))
+}
+
+impl Usage {
+    /// Merges recordings: a library is used if any of them used it.
+    pub fn load(paths: &[PathBuf]) -> Result<Self, Error> {
+        let mut usage = Self::default();
+        for path in paths {
+            let recording =
+                Recording::load(path).map_err(|error| Fault::from(error).at(path.display()))?;
+            usage.add(&path.display().to_string(), recording);
+        }
+        for (product, companions) in COMPANIONS {
+            if usage.used_products.iter().any(|(used, _)| used == product) {
+                usage
+                    .used_products
+                    .extend(companions.iter().map(|&name| (name.to_owned(), None)));
+            }
+        }
+        Ok(usage)
+    }
+
+    fn add(&mut self, path: &str, recording: Recording) {
+        let program = &recording.program;
+        if recording.ending == Ending::Failed {
+            self.faults.push((
+                path.into(),
+                format!("`{program}` failed while it was recorded"),
+            ));
+        } else if !recording.used_gpu {
+            self.faults.push((
+                path.into(),
+                format!("`{program}` used no GPU while it was recorded"),
+            ));
+        }
+        self.gaps.extend(
+            recording
+                .incomplete
+                .iter()
+                .map(|why| format!("{path} is incomplete: {why}")),
+        );
+        for library in recording.libraries {
+            if library.usage > Use::Loaded {
+                self.used_products
+                    .extend(product(&library.name).map(|product| (product, major(&library.name))));
+                match &library.id {
+                    Some(id) => self.used_ids.insert(id.clone()),
+                    None => self.used_names.insert(library.name.clone()),
+                };
+            }
+            self.loaded
+                .entry(library.name)
+                .or_default()
+                .extend(library.id);
+        }
+    }
+
+    /// Why the workload may have used more than its recordings show.
+    pub fn gaps(&self) -> &[String] {
+        &self.gaps
+    }
+
+    /// An error if a recording is of a failed command, or of one that used no GPU.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        match self.faults.first() {
+            Some((path, why)) => Err(invalid(format!(
+                "refused, since {why} (--force uses it all the same)"
+            ))
+            .at(path)),
+            None => Ok(()),
+        }
+    }
+
+    fn has_seen(&self, id: &str) -> bool {
+        self.loaded.values().any(|ids| ids.contains(id))
+    }
+
+    pub(crate) fn was_loaded(&self, library: &Candidate) -> bool {
+        self.has_seen(&library.id) || self.loaded.contains_key(&library.name)
+    }
+
+    pub(crate) fn needs(&self, library: &Candidate) -> bool {
+        let is_part_of_used = product(&library.name).is_some_and(|product| {
+            let ours = major(&library.name);
+            (self.used_products.iter()).any(|(used, theirs)| {
+                *used == product && ours.zip(*theirs).is_none_or(|(a, b)| a == b)
+            })
+        });
+        is_part_of_used
+            || self.used_ids.contains(&library.id)
+            || self.used_names.contains(&library.name)
+    }
+
+    /// Why the recordings are not of an input with these libraries, given as names and identities.
+    pub(crate) fn mismatch(&self, libraries: &BTreeSet<(String, String)>) -> Option<String> {
+        let is_seen = |(_, id): &&(String, String)| self.has_seen(id);
+        let seen: BTreeSet<&String> = libraries
+            .iter()
+            .filter(is_seen)
+            .map(|(name, _)| name)
+            .collect();
+        let names = libraries.iter().map(|(name, _)| name);
+        let was_identified =
+            |name: &&String| self.loaded.get(*name).is_some_and(|ids| !ids.is_empty());
+        let others: BTreeSet<&String> = names
+            .filter(was_identified)
+            .filter(|name| !seen.contains(name))
+            .collect();
+        if !others.is_empty() {
+            return Some(format!(
+                "it loaded another build of {}",
+                first_few(others, 3)
+            ));
+        }
+        (seen.is_empty() && !libraries.is_empty())
+            .then(|| "it loaded none of the CUDA libraries here".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::product;
+
+    #[test]
+    fn parts_belong_to_their_product() {
+        for (name, expected) in [
+            ("libcudnn_engines_precompiled.so.9", Some("libcudnn")),
+            ("libcublasLt-1a2b3c4d.so.12", Some("libcublas")),
+            ("libnvrtc-builtins.so.13.0", Some("libnvrtc")),
+            ("libnvrtc-builtins.alt.so.13.0", Some("libnvrtc.alt")),
+            ("libcusparseLt.so.0", Some("libcusparseLt")),
+            ("libtorch_cuda.so", None),
+        ] {
+            assert_eq!(product(name).as_deref(), expected);
+        }
+    }
+}

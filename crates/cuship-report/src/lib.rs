@@ -1,0 +1,4 @@
+//! Reports on inventories: where their bytes are, and what changed between two.
+
+pub mod diff;
+pub mod size;
