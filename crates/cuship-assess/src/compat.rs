@@ -130,13 +130,17 @@ impl Report {
         }
     }
 
-    /// The worst verdict of any file that the program depends on, on any GPU.
-    pub fn worst(&self) -> Verdict {
-        let cells = self.files.iter().flat_map(|file| &file.gpus);
-        let verdicts = cells
-            .filter(|cell| cell.role == Role::Main)
-            .map(|cell| cell.support.verdict);
-        verdicts.max().unwrap_or(Verdict::Native)
+    /// Whether each file that the program depends on has machine code for every GPU, or else each file for some GPU.
+    pub fn is_native(&self, on_every_gpu: bool) -> bool {
+        let is_native = |cell: &Cell| cell.support.verdict == Verdict::Native;
+        self.files.iter().all(|file| {
+            let mut cells = file.gpus.iter();
+            if on_every_gpu {
+                cells.all(|cell| cell.role != Role::Main || is_native(cell))
+            } else {
+                cells.any(is_native)
+            }
+        })
     }
 }
 
@@ -197,4 +201,19 @@ fn missing_kernels(file: &File, gpu: Sm) -> Vec<String> {
         .difference(&present)
         .map(|name| symbol::demangle(name))
         .collect()
+}
+
+/// The worst answer of these files. A few fatbins of PTX among many others slow nothing down.
+pub fn answer_of_package(cells: &[&Cell]) -> Option<Answer> {
+    const ONE_IN: usize = 20;
+    let worst = cells.iter().map(|cell| cell.support.answer).max()?;
+    let (mut slow, mut all) = (0, 0);
+    for cell in cells {
+        all += cell.support.fatbins();
+        if cell.support.answer == Answer::SlowFirstStart {
+            slow += cell.support.fatbins();
+        }
+    }
+    let is_negligible = worst == Answer::SlowFirstStart && slow * ONE_IN < all;
+    Some(if is_negligible { Answer::Runs } else { worst })
 }

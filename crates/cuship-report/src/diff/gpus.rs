@@ -8,7 +8,8 @@ use cuship_assess::optional::family_of;
 use cuship_binary::Cpu;
 use cuship_inventory::Inventory;
 
-use super::{Gate, Matcher, Promises, Regression};
+use super::gates::{Gate, Promises, Regression};
+use super::names::Matcher;
 
 /// Files of which a program loads one.
 type Alternatives = Vec<Coverage>;

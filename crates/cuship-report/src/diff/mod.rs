@@ -1,6 +1,8 @@
 //! What changed between two builds.
 
+mod gates;
 mod gpus;
+mod names;
 mod resources;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +16,9 @@ use regex::Regex;
 use serde::Serialize;
 
 use crate::size::{self, By, Query, Row};
+pub use gates::{Allowance, Gate, Promises, Regression};
+use names::Matcher;
+pub use names::without_versions;
 
 /// How a new build differs from an old one, in the GPUs that it serves and in its bytes.
 #[derive(Debug, Clone, Serialize)]
@@ -49,120 +54,13 @@ pub struct Growth {
     pub children: Vec<Growth>,
 }
 
-/// A way in which a new build serves its users worse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Gate {
-    /// A GPU has code in fewer fatbins than before, or in none.
-    LostGpu,
-    /// A GPU that had cubins must now compile PTX or LTO-IR first.
-    NativeToJit,
-    /// A GPU needs a newer driver than before.
-    RaisedDriver,
-    /// The whole grew by more than [`Promises::max_growth`].
-    Growth,
-    /// A kernel uses more registers.
-    Registers,
-    /// A kernel uses more stack, as when it starts to spill.
-    Stack,
-    /// A kernel uses more static shared memory.
-    SharedMemory,
-}
-
-/// How much a build may grow.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Allowance {
-    /// This many bytes.
-    Bytes(u64),
-    /// This many hundredths of its old size.
-    Percent(f64),
-}
-
-/// What a new build is held to. By default, that is every GPU that the old one served.
-#[derive(Debug, Clone, Default)]
-pub struct Promises {
-    /// The only GPUs that matter.
-    pub gpus: Option<GpuSet>,
-    /// GPUs that are given up on purpose.
-    pub dropped: BTreeSet<Sm>,
-    /// The oldest driver may rise as far as this.
-    pub min_driver: Option<Driver>,
-    /// Of the download if both builds are packages, and otherwise of the stored bytes.
-    pub max_growth: Option<Allowance>,
-    /// Whether to compare the registers, stack and shared memory of kernels, which must have been read.
-    pub compares_kernels: bool,
-}
-
-impl Promises {
-    fn covers(&self, gpu: Sm) -> bool {
-        !self.dropped.contains(&gpu)
-            && self
-                .gpus
-                .as_ref()
-                .is_none_or(|gpus| gpus.all || gpus.named.contains(&gpu))
-    }
-
-    fn excess(&self, growth: &Growth) -> Option<Regression> {
-        let (what, [old, new]) = growth
-            .download
-            .map_or(("stored size", growth.stored), |download| {
-                ("download", download)
-            });
-        let allowed = match self.max_growth? {
-            Allowance::Bytes(bytes) => bytes,
-            Allowance::Percent(percent) => (old as f64 * percent / 100.0) as u64,
-        };
-        (new > old.saturating_add(allowed)).then(|| Regression {
-            gate: Gate::Growth,
-            file: "[all files]".into(),
-            gpus: Vec::new(),
-            detail: format!(
-                "the {what} grew by {}, and may grow by {}",
-                cuship_base::human_bytes(new - old),
-                cuship_base::human_bytes(allowed)
-            ),
-            is_accepted: false,
-        })
-    }
-}
-
-impl Gate {
-    /// The gates for GPUs and drivers, in the order of reports.
-    pub const ALL: [Self; 3] = [Self::LostGpu, Self::NativeToJit, Self::RaisedDriver];
-    /// The gates that need [`Promises::compares_kernels`].
-    pub const FOR_KERNELS: &[Self] = &[Self::Registers, Self::Stack, Self::SharedMemory];
-}
-
-impl fmt::Display for Gate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::LostGpu => "lost-gpu",
-            Self::NativeToJit => "native-to-jit",
-            Self::RaisedDriver => "raised-driver",
-            Self::Growth => "growth",
-            Self::Registers => "registers",
-            Self::Stack => "stack",
-            Self::SharedMemory => "shared-memory",
-        })
-    }
-}
-
-/// One way in which one file got worse, for all the GPUs that it affects alike.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Regression {
-    /// The class of change, by which a caller decides whether to fail.
-    pub gate: Gate,
-    /// The file's name in both builds, or `[all files]` if only the whole shows the change.
-    pub file: String,
-    /// The GPUs that are served worse.
-    pub gpus: Vec<Sm>,
-    /// The change in words, with its figures.
-    pub detail: String,
-    #[serde(skip)]
-    is_accepted: bool,
-}
-
 impl Report {
+    pub fn fails(&self, promises: &Promises) -> bool {
+        self.regressions
+            .iter()
+            .any(|found| found.gate == Gate::Growth || promises.gates.contains(&found.gate))
+    }
+
     /// Compares two builds, grouping bytes as `query` says. Files whose names differ only in
     /// versions and hashes count as one.
     pub fn new(old: &Inventory, new: &Inventory, query: &Query, promises: &Promises) -> Self {
@@ -171,9 +69,10 @@ impl Report {
             .map(|inventory| size::tally(inventory, query, |input, file| names.key(input, file)));
         let growth = Growth::between(before, after, &query.by, query.top);
         let mut found = gpus::regressions(old, new, &names, promises);
-        found.extend(promises.excess(&growth));
-        if promises.compares_kernels {
-            found.extend(resources::regressions(old, new, &names, promises));
+        found.extend(promises.excess(growth.stored, growth.download));
+        if promises.compares_kernels() {
+            let of_kernels = resources::regressions(old, new, &names, promises).into_iter();
+            found.extend(of_kernels.filter(|regression| promises.gates.contains(&regression.gate)));
         }
         found.sort_by_key(|regression| regression.gate);
         let (accepted, regressions) = found
@@ -185,53 +84,6 @@ impl Report {
             growth,
         }
     }
-}
-
-/// Gives one name to a file in both builds.
-struct Matcher<'m> {
-    /// The new name, if each build is a single file.
-    single: Option<&'m str>,
-    in_both: BTreeSet<&'m str>,
-}
-
-impl<'m> Matcher<'m> {
-    fn new(old: &'m Inventory, new: &'m Inventory) -> Self {
-        let names = |inventory: &'m Inventory| {
-            inventory
-                .inputs
-                .iter()
-                .flat_map(|input| &input.files)
-                .map(|file| file.name.as_str())
-                .collect::<BTreeSet<_>>()
-        };
-        let (old, new) = (names(old), names(new));
-        let is_single = old.len() == 1 && new.len() == 1;
-        Self {
-            single: if is_single {
-                new.first().copied()
-            } else {
-                None
-            },
-            in_both: &old & &new,
-        }
-    }
-
-    fn key(&self, _: &Input, file: &File) -> String {
-        match self.single {
-            Some(name) => name.to_owned(),
-            None if self.in_both.contains(file.name.as_str()) => file.name.clone(),
-            None => without_versions(&file.name),
-        }
-    }
-}
-
-/// A path without versions, CUDA and Python tags, and the hashes that auditwheel adds. `sm90` stays.
-pub fn without_versions(path: &str) -> String {
-    static VERSION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(\.so)(?:\.\d+)+$|-[0-9a-f]{8}\b|\d+(?:\.\d+)+[a-z0-9+]*|(cu|cuda|cpython-|cp|python)\d+")
-            .expect("valid")
-    });
-    VERSION.replace_all(path, "$1$2*").replace(".so*", ".so")
 }
 
 impl Growth {

@@ -8,7 +8,8 @@ use cuship_fatbin::Resources;
 use cuship_inventory::gpus::known_gpus;
 use cuship_inventory::{Inventory, symbol};
 
-use super::{Gate, Matcher, Promises, Regression};
+use super::gates::{Gate, Promises, Regression};
+use super::names::Matcher;
 
 type Amounts = [u32; 3];
 

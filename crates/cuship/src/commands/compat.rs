@@ -72,18 +72,10 @@ impl Args {
         data["unread"] = serde_json::json!(unread);
         render::report(self.format, &data, |document| view.describe(document))?;
 
-        let is_less_than_native = match gpus {
-            Some(_) => report.worst() > Verdict::Native,
-            // With no GPU named, a file has failed only if it runs on none.
-            None => report.files.iter().any(|file| {
-                file.gpus
-                    .iter()
-                    .all(|cell| cell.support.verdict > Verdict::Native)
-            }),
-        };
+        let is_less_than_native = self.strict && !report.is_native(gpus.is_some());
         Ok(Outcome::of(
             is_complete,
-            !report.answer.is_fine() || (self.strict && is_less_than_native),
+            !report.answer.is_fine() || is_less_than_native,
         ))
     }
 }
@@ -111,21 +103,6 @@ fn role(cell: &compat::Cell) -> Option<&'static str> {
         Role::LinkInput => Some("not loaded"),
         _ => None,
     }
-}
-
-/// The worst answer of these files. A few fatbins of PTX among many others slow nothing down.
-fn answer_of_package(cells: &[&compat::Cell]) -> Option<Answer> {
-    const ONE_IN: usize = 20;
-    let worst = cells.iter().map(|cell| cell.support.answer).max()?;
-    let (mut slow, mut all) = (0, 0);
-    for cell in cells {
-        all += cell.support.fatbins();
-        if cell.support.answer == Answer::SlowFirstStart {
-            slow += cell.support.fatbins();
-        }
-    }
-    let is_negligible = worst == Answer::SlowFirstStart && slow * ONE_IN < all;
-    Some(if is_negligible { Answer::Runs } else { worst })
 }
 
 impl View<'_> {
@@ -323,7 +300,7 @@ impl View<'_> {
             let on_gpu = |gpu: usize| {
                 let cells = files.iter().map(|file| &file.gpus[gpu]);
                 let main: Vec<_> = cells.filter(|cell| cell.role == Role::Main).collect();
-                answer_of_package(&main)
+                compat::answer_of_package(&main)
             };
             (0..self.report.gpus.len()).map(on_gpu).collect()
         };

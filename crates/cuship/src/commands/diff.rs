@@ -90,10 +90,7 @@ impl Args {
         promises.gpus = context.gpus(&self.gpu)?;
         promises.min_driver = context.min_driver(self.min_driver);
         promises.max_growth = self.max_growth;
-        promises.compares_kernels = self
-            .fail_on
-            .iter()
-            .any(|gate| Gate::FOR_KERNELS.contains(gate));
+        promises.gates.clone_from(&self.fail_on);
         if !self.accept_drop.is_empty() {
             promises.dropped = parse_gpus(&self.accept_drop)
                 .context("--accept-drop")?
@@ -109,7 +106,7 @@ impl Args {
             self.grouping
                 .query(&[By::Template], if overview { 10 } else { 20 }, self.format)?;
         let promises = self.promises(context)?;
-        let depth = if promises.compares_kernels {
+        let depth = if promises.compares_kernels() {
             Depth::Kernels
         } else {
             query.depth()
@@ -120,10 +117,7 @@ impl Args {
         let ((mut unread, in_old), (unread_in_new, in_new)) = (reading_of(&old), reading_of(&new));
         unread.extend(unread_in_new);
         let is_complete = judge_reading(&unread, in_old + in_new)? && old_complete && new_complete;
-        let mut report = Report::new(&old, &new, &query, &promises);
-        report.regressions.retain(|found| {
-            !Gate::FOR_KERNELS.contains(&found.gate) || self.fail_on.contains(&found.gate)
-        });
+        let report = Report::new(&old, &new, &query, &promises);
         let mut tables = Vec::new();
         if overview {
             let growth_by = |by: By, top: usize| {
@@ -155,9 +149,7 @@ impl Args {
                 document.table(table);
             }
         })?;
-        let mut gates = report.regressions.iter().map(|regression| regression.gate);
-        let fails_a_gate = gates.any(|gate| gate == Gate::Growth || self.fail_on.contains(&gate));
-        Ok(Outcome::of(is_complete, fails_a_gate))
+        Ok(Outcome::of(is_complete, report.fails(&promises)))
     }
 
     fn table(&self, by: &[By], total: &Growth) -> Table {
