@@ -39,7 +39,7 @@ pub fn prune(input: &Path, output: &Path, policy: &Policy) -> Vec<Error> {
 /// Runs every reading command.
 pub fn read(path: PathBuf) {
     let (paths, mut config, mut query) = ([path], cuship_check::Config::default(), Query::default());
-    (config.rules, config.min_cuda) = (cuship_check::RULES.iter().collect(), "12.2".parse().ok());
+    (config.rules, config.min_cuda) = (cuship_check::RULES.iter().map(|rule| rule.name).collect(), "12.2".parse().ok());
     let _ = cuship_check::check(&paths, &config, &options());
     let Ok(inventory) = Inventory::read(&paths, &Depth::Kernels, &options()) else {
         return;

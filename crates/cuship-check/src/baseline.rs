@@ -7,7 +7,7 @@ use cuship_base::{At, Error, invalid};
 use cuship_inventory::symbol;
 use serde::{Deserialize, Serialize};
 
-use crate::Finding;
+use crate::finding::Finding;
 
 const VERSION: u32 = 1;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{Finding, Severity};
+use crate::finding::{Finding, Severity};
 
 /// Wrong results come first, then failures, and then what is only fragile. Waste follows, by its bytes.
 const BY_HARM: [&str; 11] = [

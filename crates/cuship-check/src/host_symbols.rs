@@ -206,3 +206,22 @@ fn without_static_mark(name: &[u8]) -> Option<Vec<u8>> {
     let mark = name.len() - rest.len();
     Some([&name[..mark], &name[mark + 1..]].concat())
 }
+
+/// What conda-build and rattler-build pad the prefix with.
+const PADDING: &str = "_env_placehold_placehold";
+
+/// The offsets of the prefixes in an object that conda cannot replace safely.
+pub(crate) fn unsafe_prefixes(object: &cuship_binary::Object) -> Vec<usize> {
+    let is_unsafe = |&start: &usize| {
+        let rest = &object.data[start..];
+        let string = &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())];
+        let is_text = str::from_utf8(string).is_ok_and(|text| {
+            !text.contains(|letter: char| letter.is_control() && !letter.is_whitespace())
+        });
+        let mut fatbins = object.sections.iter().flat_map(|section| &section.fatbins);
+        !is_text || fatbins.any(|fatbin| (fatbin.offset..fatbin.end()).contains(&start))
+    };
+    memchr::memmem::find_iter(object.data, PADDING)
+        .filter(is_unsafe)
+        .collect()
+}

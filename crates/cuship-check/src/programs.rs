@@ -8,26 +8,9 @@ use cuship_binary::Format;
 use cuship_inventory::File;
 use cuship_package::Container;
 
-use crate::subject::Checked;
-use crate::{Config, Place};
-
-/// What a build system says of its directory. Paths are absolute, with links resolved.
-#[derive(Debug, Clone, Default)]
-pub struct BuildTree {
-    /// Every link and archive step of the build.
-    pub targets: Vec<Target>,
-    /// Source files by their objects.
-    pub sources: HashMap<PathBuf, PathBuf>,
-}
-
-/// A library or program, with the objects and archives that it is made of.
-#[derive(Debug, Clone)]
-pub struct Target {
-    /// The file that the step writes.
-    pub output: PathBuf,
-    /// The objects and archives that it reads.
-    pub inputs: Vec<PathBuf>,
-}
+use crate::checked::Checked;
+use crate::config::{Config, Target};
+use crate::finding::Place;
 
 /// What is linked together, as indices of binaries.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use cuship_inventory::{Object, symbol};
 use foldhash::HashMap;
 use regex::bytes::Regex;
 
-use crate::Finding;
+use crate::finding::Finding;
 
 /// The file and line of each kernel, from PTX that was compiled with `-lineinfo` or `-G`.
 pub(crate) fn lines_in(

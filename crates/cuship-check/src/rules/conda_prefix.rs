@@ -20,25 +20,6 @@ nothing needs the path, list the file under `build/ignore_prefix_files` for cond
     check,
 };
 
-/// What conda-build and rattler-build pad the prefix with.
-const PADDING: &str = "_env_placehold_placehold";
-
-/// The offsets of the prefixes in an object that conda cannot replace safely.
-pub(crate) fn unsafe_prefixes(object: &cuship_binary::Object) -> Vec<usize> {
-    let is_unsafe = |&start: &usize| {
-        let rest = &object.data[start..];
-        let string = &rest[..memchr(0, rest).unwrap_or(rest.len())];
-        let is_text = str::from_utf8(string).is_ok_and(|text| {
-            !text.contains(|letter: char| letter.is_control() && !letter.is_whitespace())
-        });
-        let mut fatbins = object.sections.iter().flat_map(|section| &section.fatbins);
-        !is_text || fatbins.any(|fatbin| (fatbin.offset..fatbin.end()).contains(&start))
-    };
-    memmem::find_iter(object.data, PADDING)
-        .filter(is_unsafe)
-        .collect()
-}
-
 /// The files in which conda replaces the prefix as in a binary.
 fn patched_files(metadata: &[(String, Vec<u8>)]) -> BTreeSet<String> {
     let text = |wanted: &str| {

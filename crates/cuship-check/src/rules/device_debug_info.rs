@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::Place;
-use crate::subject::source_on_disk;
+use crate::checked::source_on_disk;
+use crate::finding::Place;
 
 pub(super) const RULE: Rule = Rule {
     name: "device-debug-info",

@@ -4,7 +4,7 @@ use cuship_assess::coverage::{Cause, Verdict};
 use cuship_inventory::gpus::known_gpus;
 
 use super::prelude::*;
-use crate::by_path;
+use crate::config::by_path;
 
 pub(super) const RULE: Rule = Rule {
     name: "driver-too-old",

@@ -7,7 +7,7 @@ use cuship_inventory::{PlacedFatbin, symbol};
 use foldhash::HashMap;
 
 use super::prelude::*;
-use crate::Place;
+use crate::finding::Place;
 use crate::host_symbols::Stub;
 
 pub(super) const RULE: Rule = Rule {

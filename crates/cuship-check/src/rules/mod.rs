@@ -1,11 +1,16 @@
 //! The rules. A new one is a file here and a name in this list.
 
-use super::Rule;
+use cuship_base::{Error, invalid};
+
+use crate::rule::Rule;
 
 /// What the rules have in common.
 mod prelude {
-    pub(super) use crate::subject::{Checked, CheckedObject, Subject};
-    pub(super) use crate::{Config, Findings, Rule, Severity};
+    pub(super) use crate::checked::{Checked, CheckedObject};
+    pub(super) use crate::config::Config;
+    pub(super) use crate::finding::{Findings, Severity};
+    pub(super) use crate::rule::Rule;
+    pub(super) use crate::subject::Subject;
     pub(super) use cuship_base::{first_few, human_bytes, plural};
     pub(super) use cuship_inventory::estimates::DownloadShares;
 }
@@ -26,8 +31,6 @@ mod symbol_too_new;
 mod uncompressed_device_code;
 mod undeclared_dependency;
 
-pub(crate) use conda_prefix::unsafe_prefixes;
-
 /// Every rule, in the order in which `cuship check --explain all` describes them.
 pub static RULES: &[Rule] = &[
     cross_tu_launch::RULE,
@@ -46,3 +49,15 @@ pub static RULES: &[Rule] = &[
     broken_fatbin_pointer::RULE,
     conda_prefix::RULE,
 ];
+
+impl Rule {
+    /// Finds a rule whatever the case, taking `_` for `-`. The error lists the valid names.
+    pub fn named(name: &str) -> Result<&'static Self, Error> {
+        let name = name.trim().to_lowercase().replace('_', "-");
+        if let Some(rule) = RULES.iter().find(|rule| rule.name == name) {
+            return Ok(rule);
+        }
+        let known = cuship_base::first_few(RULES.iter().map(|rule| rule.name), usize::MAX);
+        Err(invalid(format!("not a rule; the rules are {known}")).at(format!("`{name}`")))
+    }
+}

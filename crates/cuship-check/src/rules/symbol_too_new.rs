@@ -1,7 +1,7 @@
 use cuship_inventory::libraries::{self, Addition, Library, OLDEST_RELEASE};
 
 use super::prelude::*;
-use crate::by_path;
+use crate::config::by_path;
 
 pub(super) const RULE: Rule = Rule {
     name: "symbol-too-new",

@@ -90,7 +90,7 @@ fn allowance(allow: &Allow) -> Result<Allowance> {
         "an `allow` entry needs a rule, a path or a kernel"
     );
     let mut allowance = Allowance::default();
-    allowance.rules = rules(rule_names)?;
+    allowance.rules = rules(rule_names)?.iter().map(|rule| rule.name).collect();
     allowance.kernels = kernels.clone();
     if !paths.is_empty() {
         allowance.paths = Some(Patterns::new(paths)?);
@@ -189,7 +189,11 @@ impl Args {
     fn config(&self, context: &Context) -> Result<Config> {
         let settings = &context.settings.check;
         let mut config = Config::default();
-        config.rules = self.selected_rules(settings)?;
+        config.rules = self
+            .selected_rules(settings)?
+            .iter()
+            .map(|rule| rule.name)
+            .collect();
         config.gpus = context.gpus(&self.gpu)?;
         config.min_driver = context.min_driver(self.min_driver);
         config.min_cuda =
