@@ -149,7 +149,7 @@ impl<'r> Root<'r> {
     /// The installers' records that may list these files.
     pub(crate) fn records_above<'f>(&self, files: impl Iterator<Item = &'f Path>) -> Vec<Record> {
         let Files::Image(image, _) = &self.files else {
-            return on_disk::records_above(files, None);
+            return on_disk::records_above(files, None, false);
         };
         let visible = image
             .entries()

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cuship_base::{Result, damaged, heaviest_first, hex};
 use cuship_disk::Shared;
+use md5::Md5;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
@@ -33,6 +34,8 @@ enum Format {
     CondaFiles,
     /// `NAME.list`, with a name on each line.
     DpkgList,
+    /// `NAME.md5sums`, as `md5sum` prints them.
+    DpkgSums,
 }
 
 /// A file that lists installed files. Records sort in the order in which to update them.
@@ -110,6 +113,7 @@ impl Record {
             "json" if path == Path::new("info/paths.json") => Format::CondaPaths,
             "files" if path == Path::new("info/files") => Format::CondaFiles,
             "list" if directory.ends_with(DPKG_DIRECTORY) => Format::DpkgList,
+            "md5sums" if directory.ends_with(DPKG_DIRECTORY) => Format::DpkgSums,
             _ => return None,
         };
         Some(Self {
@@ -123,7 +127,7 @@ impl Record {
         match self.format {
             Format::Python => Installer::Pip,
             Format::CondaMeta | Format::CondaPaths | Format::CondaFiles => Installer::Conda,
-            Format::DpkgList => Installer::Dpkg,
+            Format::DpkgList | Format::DpkgSums => Installer::Dpkg,
         }
     }
 
@@ -153,6 +157,14 @@ impl Record {
     pub(super) fn adopts(&self, path: &Path) -> bool {
         matches!(self.format, Format::CondaPaths | Format::CondaFiles)
             || (self.format == Format::Python && path.parent() == self.path.parent())
+    }
+
+    /// For the formats that have one file on each line.
+    fn name_on<'l>(&self, line: &'l str) -> &'l str {
+        match line.split_once("  ") {
+            Some((_, name)) if self.format == Format::DpkgSums => name,
+            _ => line,
+        }
     }
 
     pub fn read(&self, text: &[u8]) -> Result<Distribution> {
@@ -197,13 +209,16 @@ impl Record {
                 }
                 (document.name, document.version, files)
             }
-            Format::CondaFiles | Format::DpkgList => {
+            Format::CondaFiles | Format::DpkgList | Format::DpkgSums => {
                 let name = stem(
                     Some(&self.path)
                         .filter(|_| self.installer() == Installer::Dpkg)
                         .map(PathBuf::as_path),
                 );
-                let files = String::from_utf8_lossy(text).lines().map(named).collect();
+                let files = String::from_utf8_lossy(text)
+                    .lines()
+                    .map(|line| named(self.name_on(line)))
+                    .collect();
                 (
                     name.split(':').next().unwrap_or_default().to_owned(),
                     String::new(),
@@ -231,6 +246,7 @@ impl Record {
                 Format::Python | Format::CondaMeta | Format::CondaPaths => {
                     Sha256::digest(&contents).to_vec()
                 }
+                Format::DpkgSums => Md5::digest(&contents).to_vec(),
                 Format::CondaFiles | Format::DpkgList => Vec::new(),
             };
             Digest {
@@ -255,13 +271,16 @@ impl Record {
         match self.format {
             Format::Python => update_python(text, &digests),
             Format::CondaMeta | Format::CondaPaths => update_conda(text, &digests),
-            Format::CondaFiles | Format::DpkgList => {
+            Format::CondaFiles | Format::DpkgList | Format::DpkgSums => {
                 let text = str::from_utf8(text).map_err(damaged)?;
                 let lines = updated(
                     text.lines().map(str::to_owned).collect(),
-                    |line| line,
+                    |line| self.name_on(line),
                     &digests,
-                    |name, _| name.to_owned(),
+                    |name, digest| match self.format {
+                        Format::DpkgSums => format!("{}  {name}", hex(&digest.hash)),
+                        _ => name.to_owned(),
+                    },
                 );
                 Ok(lines.map(|lines| {
                     lines

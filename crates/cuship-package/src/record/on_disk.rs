@@ -13,7 +13,7 @@ use cuship_base::{At, Error, Result, heaviest_first};
 use cuship_disk::paths::{self, normalize};
 use cuship_disk::{Mapped, Warnings, edit_shared};
 
-use super::formats::{Installer, Listed, Record, conda_note_directory};
+use super::formats::{DPKG_DIRECTORY, Installer, Listed, Record, conda_note_directory};
 
 /// What has become of a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub fn refresh(
     ceiling: Option<&Path>,
     warnings: &Warnings,
 ) -> Vec<Error> {
-    let mut records = records_above(files.iter().map(|(path, _)| path.as_path()), ceiling);
+    let mut records = records_above(files.iter().map(|(path, _)| path.as_path()), ceiling, true);
     let (mut known, mut errors) = (Files::default(), Vec::new());
     let note = note.and_then(|note| paths::entry(note).ok());
     let states = files.iter().map(|(path, state)| (path, *state));
@@ -94,8 +94,8 @@ pub fn note_directory_for(file: &Path) -> Option<PathBuf> {
             .iter()
             .any(|file| files.get(&record.path_of(&file.name)).is_some())
     };
-    let mut records = records_above([file].into_iter(), None).into_iter();
-    let owner = records.find(|record| record.installer() != Installer::Dpkg && lists_it(record))?;
+    let mut records = records_above([file].into_iter(), None, false).into_iter();
+    let owner = records.find(lists_it)?;
     if owner.installer() == Installer::Pip {
         return Some(owner.path.parent()?.to_owned());
     }
@@ -108,6 +108,7 @@ pub fn note_directory_for(file: &Path) -> Option<PathBuf> {
 pub fn records_above<'f>(
     files: impl Iterator<Item = &'f Path>,
     ceiling: Option<&Path>,
+    with_dpkg: bool,
 ) -> Vec<Record> {
     let mut spelled = BTreeSet::new();
     for directory in files.map(paths::parent).collect::<BTreeSet<_>>() {
@@ -127,6 +128,16 @@ pub fn records_above<'f>(
         directories.retain(|directory| directory.starts_with(&ceiling));
     }
     let mut candidates = Vec::new();
+    // dpkg's records are many, so they are read only for files that lie where it installs.
+    for root in &directories {
+        if with_dpkg
+            && ["usr", "opt", "lib", "bin", "sbin"]
+                .iter()
+                .any(|top| directories.contains(&root.join(top)))
+        {
+            candidates.extend(children(&root.join(DPKG_DIRECTORY)));
+        }
+    }
     // Behind a link lie the records of some other environment.
     for child in directories.iter().flat_map(|directory| children(directory)) {
         if child
