@@ -9,8 +9,10 @@ pub mod compat;
 mod copies;
 pub mod coverage;
 pub mod doctor;
+mod interchangeable;
 pub mod loader;
 pub mod optional;
 
 pub use assessment::{Assessment, DeviceFile, Diagnosis, Effects, Judgement, Packages};
 pub use copies::copies_in;
+pub use interchangeable::interchangeable;

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     UnsafeOutput,
     /// A prune would leave a requested GPU with no kernel.
     NoKernelLeft,
+    /// Something that loads and runs today would not do so after a prune.
+    WouldBreak,
     /// The output was not what was planned, and was discarded. This is a fault in cuship.
     Verification,
 }

@@ -1,15 +1,10 @@
 //! The binaries that are checked, as they were read.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use cuship_arch::{Driver, GpuSet, Sm};
-use cuship_assess::Assessment;
 use cuship_assess::coverage::Coverage;
-use cuship_assess::optional::{Role, family_of};
-use cuship_base::{Error, Fault};
-use cuship_binary::{Binary, Format};
+use cuship_base::Error;
 use cuship_fatbin::Unpacker;
 use cuship_inventory::libraries::LoaderNeeds;
 use cuship_inventory::{

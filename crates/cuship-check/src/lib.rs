@@ -13,13 +13,11 @@ mod rules;
 mod sources;
 mod subject;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cuship_arch::{Driver, GpuSet, Version};
-use cuship_base::{Error, invalid};
-use cuship_inventory::{Depth, Patterns, ReadOptions, symbol};
+use cuship_base::Error;
+use cuship_inventory::{Depth, ReadOptions};
 use rayon::prelude::*;
 use serde::Serialize;
 

@@ -153,7 +153,7 @@ impl Requirements {
 
 #[cfg(test)]
 mod tests {
-    use super::Requirement;
+    use super::{Requirement, Version};
     use crate::*;
 
     #[test]

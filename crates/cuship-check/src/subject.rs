@@ -1,19 +1,15 @@
 //! The evidence that rules judge by.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use cuship_arch::{Driver, GpuSet, Sm};
 use cuship_assess::Assessment;
 use cuship_assess::coverage::Coverage;
 use cuship_assess::optional::{Role, family_of};
-use cuship_base::{Error, Fault};
-use cuship_binary::{Binary, Format};
-use cuship_fatbin::Unpacker;
-use cuship_inventory::libraries::LoaderNeeds;
+use cuship_binary::Format;
 use cuship_inventory::{
-    Depth, File, FileId, Input, PlacedFatbin, Purpose, ReadOptions, Seen, Source,
+    FileId, Input,
 };
 use cuship_package::Container;
 use rayon::prelude::*;

@@ -72,6 +72,21 @@ impl Attributes {
         Self { metadata, extended }
     }
 
+    /// What another file must have too, if the two are to become one.
+    pub fn shared_by_links(&self) -> String {
+        let file = &self.metadata;
+        format!(
+            "{:?}",
+            (
+                file.dev(),
+                file.uid(),
+                file.gid(),
+                file.mode(),
+                &self.extended
+            )
+        )
+    }
+
     /// Gives `node` these attributes, and returns a message for each that it could not get.
     pub fn apply(&self, node: Node, transfer: Transfer) -> io::Result<Vec<String>> {
         let mut losses = Vec::new();

@@ -130,6 +130,15 @@ impl Files {
         self.layers[place.layer].contents(place.index, scratch)
     }
 
+    /// A hard link cannot lead into another layer, since each is unpacked on its own.
+    pub(crate) fn link_attributes(&self, index: usize) -> Option<String> {
+        let Place { layer, index } = self.contents[index]?;
+        Some(format!(
+            "{layer} {}",
+            self.layers[layer].link_attributes(index)?
+        ))
+    }
+
     pub(crate) fn is_loop(&self, index: usize) -> bool {
         self.overlay.follow(&self.entries[index].path).is_err()
     }
@@ -147,11 +156,15 @@ impl Files {
                 .insert(place.index, edit)
         };
         let (mut removed_files, mut removed_paths) = (HashSet::new(), HashSet::new());
+        let mut linked = HashMap::new();
         for (&index, edit) in &changes.edits {
             let entry = &self.entries[index];
             match (edit, self.contents[index]) {
                 (Edit::Replace(contents), Some(place)) => {
                     set(place, TarEdit::Replace(contents.clone()))
+                }
+                (&Edit::Link(original), Some(place)) => {
+                    linked.extend(self.contents[original].map(|target| (place, target)))
                 }
                 // A hidden file keeps its entry, since that may hide another or be the target of a hard link.
                 (Edit::Remove, Some(place)) if entry.hidden_by.is_some() => {
@@ -165,6 +178,14 @@ impl Files {
         }
         // Every entry that ever named a removed file goes, so that no hard link is left without its target.
         for made in &self.overlay.made {
+            if let Some(target) = made
+                .node
+                .contents
+                .and_then(|place| linked.get(&place))
+                .filter(|target| target.layer == made.by.layer)
+            {
+                set(made.by, TarEdit::Link(target.index));
+            }
             let goes = match made.node.contents {
                 Some(place) => removed_files.contains(&place),
                 None => {

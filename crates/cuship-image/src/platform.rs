@@ -217,6 +217,10 @@ impl Volume for Platform {
         self.files.read(index, &self.scratch)
     }
 
+    fn link_attributes(&self, index: usize) -> Option<String> {
+        self.files.link_attributes(index)
+    }
+
     /// A link that leads nowhere is usual: the driver's libraries are mounted when a container starts.
     fn link_fault(&self, index: usize) -> Option<&'static str> {
         self.files.is_loop(index).then_some("it is a loop of links")

@@ -1,18 +1,19 @@
 //! Making one flat [`Input`] of what was found in its volumes.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cuship_base::{Result, damaged};
 use cuship_image::Platform;
 use cuship_package::record::{Distribution, Record};
+use cuship_package::seal::{self, Seal};
 use cuship_package::{Container, Entry, EntryKind, Form, NOTE_NAME, View};
 
 use crate::file::{File, Location};
 use crate::input::{Input, Listing, Trouble, Unread};
 use crate::note::Note;
-use crate::source::{Opened, Source};
+use crate::source::{Opened, Purpose, Source};
 
 /// What an entry turned out to be.
 pub(crate) enum Found<T> {
@@ -101,6 +102,26 @@ pub(crate) fn assemble<T>(
     let Assembly {
         mut input, derived, ..
     } = assembly;
+    for listing in input
+        .listings
+        .iter_mut()
+        .filter(|_| source.purpose.rewrites())
+    {
+        listing.seals = seal::among(&listing.entries, &listing.texts, listing.form.signature);
+    }
+    let replaces_a_file =
+        source.purpose == Purpose::Rewrite(Some(source.path.clone())) && source.path.is_file();
+    if let Some(path) = replaces_a_file
+        .then(|| seal::beside(&source.path))
+        .flatten()
+    {
+        let top = &mut input.listings[0];
+        top.seals.extend((0..top.entries.len()).map(|sealed| Seal {
+            sealed,
+            path: path.clone(),
+            entry: None,
+        }));
+    }
     for (location, trouble) in &input.troubles {
         if let Trouble::Unread(fault) = trouble {
             input.unread.push(Unread {

@@ -1,11 +1,11 @@
 //! Describing one binary.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cuship_arch::{Kind, Sm, select};
-use cuship_base::{Error, Fault, file_name};
-use cuship_binary::{Binary, Cpu, FatbinId, Format};
+use cuship_base::{Fault, file_name};
+use cuship_binary::{Binary, FatbinId, Format};
 use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::{Entry, Unpacker};
 use rayon::prelude::*;

@@ -72,6 +72,9 @@ pub struct File {
     /// A hash of a binary's bytes, which tells identical copies. Known where kernels were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// A hash of what hard links have in common, such as the owner. `None` where there are no such links.
+    #[serde(skip)]
+    pub link_attributes: Option<u64>,
 }
 
 fn is_zero(bytes: &u64) -> bool {

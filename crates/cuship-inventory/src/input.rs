@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cuship_base::{Error, Fault};
 use cuship_image::Layer;
+use cuship_package::seal::Seal;
 use cuship_package::{Container, Entry, Form};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +106,8 @@ pub struct Listing {
     pub texts: BTreeMap<usize, Vec<u8>>,
     /// The entries that a later layer hides and that hold device code. Known when rewriting.
     pub hidden_code: Vec<usize>,
+    /// The checksums and signatures of its entries. Known when rewriting.
+    pub seals: Vec<Seal>,
 }
 
 /// Why an entry that looks worth reading was not read.

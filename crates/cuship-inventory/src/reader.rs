@@ -7,6 +7,7 @@ use cuship_base::{At, Error, ErrorKind, Result, contain_panic, heaviest_first};
 use cuship_binary::{Binary, Format};
 use cuship_disk::Shared;
 use cuship_package::record::Record;
+use cuship_package::seal;
 use cuship_package::{Budget, Container, Entry, EntryKind, Kind, NOTE_NAME, Package, Volume};
 
 use crate::assemble::{Found, Listed, assemble};
@@ -258,7 +259,8 @@ impl<T: Send> Reader<'_, T> {
             return Ok(Found::Plain);
         }
         let is_at_top = within.scratch.is_none();
-        if is_text(&entry.path, is_at_top) && !is_lone {
+        if (is_text(&entry.path, is_at_top) || (rewrites && seal::is_list(&entry.path))) && !is_lone
+        {
             let text = volume.read(index)?;
             return Ok(Found::Text(text[..text.len().min(LONGEST_TEXT)].to_vec()));
         }
@@ -305,7 +307,17 @@ impl<T: Send> Reader<'_, T> {
                     },
                 )
             }
-            None if is_binary => Ok(self.read_binary(entry, &data, &scratch, within)),
+            None if is_binary => {
+                let mut found = self.read_binary(entry, &data, &scratch, within);
+                if let Found::Binary(file, _) = &mut found
+                    && file.digest.is_some()
+                {
+                    file.link_attributes = volume
+                        .link_attributes(index)
+                        .map(|bytes| xxhash_rust::xxh3::xxh3_64(bytes.as_bytes()));
+                }
+                Ok(found)
+            }
             None => Ok(Found::Plain),
         };
         volume.check_unchanged(index)?;

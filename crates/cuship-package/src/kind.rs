@@ -59,6 +59,10 @@ impl Container {
         Kind::by_name(name).map_or(Self::File, Kind::container)
     }
 
+    pub fn can_be_rewritten(self) -> bool {
+        !matches!(self, Self::Deb | Self::Rpm | Self::Compressed)
+    }
+
     /// Whether it is downloaded as a whole, and holds other files.
     pub fn is_package(self) -> bool {
         !matches!(self, Self::File | Self::Directory)

@@ -10,6 +10,7 @@ mod kind;
 mod limits;
 mod package;
 pub mod record;
+pub mod seal;
 pub mod tree;
 mod variant;
 mod view;

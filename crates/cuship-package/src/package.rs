@@ -13,8 +13,8 @@ use crate::format::wheel::Zip;
 use crate::format::{deb, rpm};
 use crate::kind::{Kind, inner_name, placeholder_cause};
 use crate::limits::Budget;
-use crate::record;
 use crate::volume::{Changes, Entry, EntryKind, Form, NOTE_NAME, Volume, find, head_of};
+use crate::{record, seal};
 
 pub struct Package {
     entries: Arc<[Entry]>,
@@ -81,6 +81,10 @@ impl Package {
         };
         package.form.note = package.place_of_note(name)?;
         package.form.is_data = package.form.note.is_none();
+        package.form.signature = package
+            .entries
+            .iter()
+            .position(|entry| kind == Kind::Zip && seal::signs_zip(&entry.path));
         Ok(package)
     }
 
@@ -186,6 +190,16 @@ impl Volume for Package {
             Contents::Conda(conda) => conda.read(index),
             Contents::Tarball(tarball) => tarball.read(index),
             Contents::Unpacked(contents) => Ok(contents[index].clone()),
+        }
+    }
+
+    /// conda lists each file with a hash of its own, and not all of its clients unpack hard links.
+    fn link_attributes(&self, index: usize) -> Option<String> {
+        match &self.contents {
+            Contents::Tarball(tarball) if find(&self.entries, conda::INDEX.as_ref()).is_none() => {
+                tarball.link_attributes(index)
+            }
+            _ => None,
         }
     }
 

@@ -64,6 +64,8 @@ pub struct Form {
     pub note: Option<PathBuf>,
     /// Whether it is some program's data that happens to be an archive, as a checkpoint is.
     pub is_data: bool,
+    /// The entry that signs all others.
+    pub signature: Option<usize>,
 }
 
 /// A list of entries, whose contents are read on demand.
@@ -85,6 +87,9 @@ pub trait Volume: Sync {
         Ok(())
     }
 
+    /// All but the contents that a file would share with a hard link to it. `None` if it can have none.
+    fn link_attributes(&self, index: usize) -> Option<String>;
+
     /// Why a link should lead to a file and does not.
     fn link_fault(&self, _index: usize) -> Option<&'static str> {
         None
@@ -94,6 +99,8 @@ pub trait Volume: Sync {
 /// What becomes of one entry, under all its names.
 pub enum Edit {
     Replace(Shared),
+    /// It becomes a hard link to the entry with this index.
+    Link(usize),
     Remove,
 }
 

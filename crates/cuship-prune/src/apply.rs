@@ -1,5 +1,6 @@
 //! Carrying out a plan. Nothing is decided here: an entry whose step fails stays as it is.
 
+use std::collections::BTreeMap;
 use std::io::{Seek, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use cuship_package::{
 };
 
 use crate::destination::Route;
-use crate::plan::{Fate, Plan, stamp};
+use crate::plan::{Fate, Plan, Why, stamp};
 use crate::policy::Policy;
 
 /// A process may have only about 65,000 mappings. New members below this size are copied into one
@@ -102,8 +103,9 @@ pub(crate) fn apply(
     for (plan, mut failures) in plans.iter_mut().zip(failures) {
         failures.sort_by_key(|(at, _)| *at);
         failures
-            .into_iter()
-            .for_each(|(at, fault)| plan.give_up(at, Some(fault)));
+            .iter()
+            .for_each(|(at, _)| plan.keep(*at, Why::Failed));
+        plan.failures = failures;
     }
     // A single file is all of its input.
     match plans[0]
@@ -190,6 +192,26 @@ impl Applier<'_> {
         Ok(new)
     }
 
+    /// The planned links whose two files are found to be equal. So far only a fast hash has said so.
+    fn confirmed_links(&self, volume: &dyn Volume, listing: usize) -> Vec<(Location, Location)> {
+        let links = self
+            .plan
+            .links
+            .iter()
+            .filter(|(copy, _)| copy.listing == listing);
+        let is_equal = |(copy, original): &(Location, Location)| {
+            let compare = || {
+                let is_equal = volume.read(copy.entry)?[..] == volume.read(original.entry)?[..];
+                is_equal.then_some(()).ok_or_else(changed_kind)
+            };
+            self.attempt(*copy, compare).is_some()
+        };
+        links
+            .map(|(&copy, &original)| (copy, original))
+            .filter(is_equal)
+            .collect()
+    }
+
     fn reopen(&self, name: &Path, data: Shared, scratch: &Path) -> Result<Package> {
         let kind = Kind::of(name, &data).ok_or_else(changed_kind)?;
         Package::open(
@@ -207,8 +229,12 @@ impl Applier<'_> {
         for (at, step) in self.plan.changes_in(listing) {
             match step.fate {
                 Fate::Remove => _ = changes.edits.insert(at.entry, Edit::Remove),
+                Fate::Link => {}
                 _ => rewritten.push(at),
             }
+        }
+        for (copy, original) in self.confirmed_links(volume, listing) {
+            changes.edits.insert(copy.entry, Edit::Link(original.entry));
         }
         let pool = Mutex::new(Staged::new_in(scratch)?);
         let hold = |staged: Staged| {
@@ -388,10 +414,12 @@ impl Applier<'_> {
         };
         errors.extend(writer.in_place.then(write_note).flatten());
 
+        let links = BTreeMap::from_iter(self.confirmed_links(writer.tree, 0));
         let entries = plan.input.entries().take_while(|(at, _)| at.listing == 0);
         let written = entries.filter(|(at, entry)| {
             entry.kind != EntryKind::Directory
                 && stays(at.entry)
+                && !links.contains_key(at)
                 && (!writer.in_place || fate(at.entry) != Fate::Keep)
         });
         let written: Vec<Location> = written.map(|(at, _)| at).collect();
@@ -402,8 +430,8 @@ impl Applier<'_> {
                     .map(|staged| writer.replace(at.entry, staged))
                     .transpose()
             };
-            let is_changed =
-                fate(at.entry) != Fate::Keep && self.attempt(at, replace).flatten().is_some();
+            let is_changed = matches!(fate(at.entry), Fate::Rewrite | Fate::Stub)
+                && self.attempt(at, replace).flatten().is_some();
             if !is_changed && !(is_lone && self.has_failed()) {
                 self.attempt(at, || writer.keep(at.entry));
             }
@@ -416,7 +444,7 @@ impl Applier<'_> {
             .map(|(at, _)| at)
             .filter(|at| !stays(at.entry))
             .collect();
-        let mut states = std::collections::BTreeMap::from_iter(
+        let mut states = BTreeMap::from_iter(
             plan.drafted()
                 .filter(|(_, file, _)| file.location.listing == 0)
                 .map(|(_, file, _)| (file.location, State::Kept)),
@@ -428,6 +456,12 @@ impl Applier<'_> {
                 .filter(|(_, is_changed)| *is_changed)
                 .map(|(at, _)| (*at, State::Changed)),
         );
+        for (&copy, original) in &links {
+            match self.attempt(copy, || writer.link(copy.entry, original.entry)) {
+                Some(()) => _ = states.insert(copy, states[original]),
+                None => _ = self.attempt(copy, || writer.keep(copy.entry)),
+            }
+        }
         states.extend(removed.iter().map(|at| (*at, State::Removed)));
         if writer.in_place || !is_lone {
             let files = states.iter().flat_map(|(at, state)| {

@@ -33,6 +33,8 @@ pub struct Policy {
     pub strip: bool,
     /// Remove the loose cubin, fatbin and PTX files of which nothing would be kept.
     pub drop_files: bool,
+    /// Store identical binaries once, as hard links.
+    pub link_duplicates: bool,
     /// Remove the files that match.
     pub remove: Patterns,
     /// Replace the CUDA libraries that this workload does not use with stubs.
@@ -47,9 +49,9 @@ pub enum Caution {
     /// If that is all of them.
     #[default]
     Usual,
-    /// If that is any of them.
+    /// If that is any of them, or if a file that is not optional fails on one.
     Strict,
-    /// Never, and no recording is refused either.
+    /// Never, and neither a loss nor a recording is refused.
     Force,
 }
 

@@ -18,6 +18,8 @@ pub struct Outcome {
     pub inputs: Vec<Report>,
     /// Those of the reports too.
     pub errors: Vec<Error>,
+    /// What works in the inputs and not in the outputs. Unless the policy forces them, nothing is written.
+    pub losses: Vec<Error>,
 }
 
 /// What becomes of one file, link or directory.
@@ -56,6 +58,8 @@ pub struct Report {
     pub stripped: Vec<Shrunk>,
     /// The files that were removed.
     pub removed: Vec<Shrunk>,
+    /// The files that became hard links to identical ones.
+    pub linked: Vec<Shrunk>,
     /// What other flags could still save.
     pub leftovers: Leftovers,
     /// The bytes that went from the files of a container image that a later layer hides.
@@ -88,6 +92,14 @@ impl Outcome {
     pub(crate) fn add(&mut self, report: Report) {
         self.errors.extend_from_slice(&report.errors);
         self.inputs.push(report);
+    }
+
+    pub(crate) fn refused(mut self) -> Self {
+        self.errors.extend(self.losses.iter().map(|loss| Error {
+            cause: format!("refused, since {}", loss.cause),
+            ..loss.clone()
+        }));
+        self
     }
 
     /// `--min-driver` is a gate, which fails if the result needs a newer driver.
@@ -152,6 +164,7 @@ impl Report {
                     .push(format!("{} stays, since {}", input.place_of(at), step.why));
             }
         }
+        self.warnings.extend_from_slice(&plan.warnings);
         self.errors.extend_from_slice(&input.unlisted);
         for (at, trouble) in input
             .troubles
@@ -198,6 +211,7 @@ impl Report {
             match step.fate {
                 Fate::Remove if file.hidden_by.is_some() => self.hidden_bytes_dropped += file.size,
                 Fate::Remove => self.removed.push(shrunk(file.size, 0)),
+                Fate::Link => self.linked.push(shrunk(file.size, 0)),
                 Fate::Keep | Fate::Rewrite | Fate::Stub => self.size_after += size_after,
             }
             let Some(draft) = draft else { continue };

@@ -11,9 +11,9 @@ use cuship_package::Relabelling;
 use crate::apply::apply;
 use crate::destination::{Destination, Route};
 use crate::draft::{Draft, Drafter};
-use crate::judge::judge;
+use crate::judge::{admit, losses};
 use crate::plan::Plan;
-use crate::policy::Policy;
+use crate::policy::{Caution, Policy};
 use crate::precompile::Queue;
 use crate::report::{Outcome, Report};
 
@@ -29,7 +29,8 @@ struct Job {
 /// Prunes files, packages, directories and images, which are all planned before any is written.
 ///
 /// An `Err` means that nothing was written. A path that cannot be read or is refused, and a file that
-/// fails, stay as they are and are listed in [`Outcome::errors`].
+/// fails, stay as they are and are listed in [`Outcome::errors`]. One of [`Outcome::losses`] stops all
+/// paths, since they may need each other.
 pub fn prune(
     paths: &[PathBuf],
     destination: &Destination,
@@ -37,6 +38,10 @@ pub fn prune(
     options: &ReadOptions,
 ) -> Result<Outcome, Error> {
     policy.validate()?;
+    let options = &ReadOptions {
+        tells_copies: policy.link_duplicates || !policy.remove.is_empty(),
+        ..options.clone()
+    };
     let mut routes = destination.routes(paths)?;
     let (mut jobs, mut outcome) = (Vec::new(), Outcome::default());
     for route in routes.take() {
@@ -65,24 +70,39 @@ pub fn prune(
     );
     crate::plan::add_notes(&mut plans, &before, policy);
 
-    let mut rest = &mut plans[..];
+    let (mut rest, mut admitted) = (&mut plans[..], Vec::new());
     for job in &jobs {
         let plans = rest.split_off_mut(..job.inputs.len()).unwrap_or_default();
-        let done = judge(plans, policy)
-            .at(&job.route.input)
-            .and_then(|unserved| {
-                let applied = apply(
-                    &job.source,
-                    &job.route,
-                    plans,
-                    job.relabelling.as_ref(),
-                    policy,
-                    options,
-                )?;
-                Ok(Report::new(&job.source, plans, unserved, applied))
-            });
-        match done {
-            Ok(report) => outcome.add(report),
+        match admit(plans, policy).at(&job.route.input) {
+            Ok(unserved) => admitted.push(Some(unserved)),
+            Err(error) => {
+                plans.iter_mut().for_each(Plan::abandon);
+                outcome.errors.push(error);
+                admitted.push(None);
+            }
+        }
+    }
+    // A path that is refused already has its reason.
+    if admitted.iter().any(Option::is_some) {
+        outcome.losses = losses(&plans, &before, policy);
+    }
+    if policy.caution != Caution::Force && !outcome.losses.is_empty() {
+        return Ok(outcome.refused());
+    }
+
+    let mut rest = &mut plans[..];
+    for (job, unserved) in jobs.iter().zip(admitted) {
+        let plans = rest.split_off_mut(..job.inputs.len()).unwrap_or_default();
+        let Some(unserved) = unserved else { continue };
+        match apply(
+            &job.source,
+            &job.route,
+            plans,
+            job.relabelling.as_ref(),
+            policy,
+            options,
+        ) {
+            Ok(applied) => outcome.add(Report::new(&job.source, plans, unserved, applied)),
             Err(error) => outcome.errors.push(error),
         }
     }
@@ -118,9 +138,12 @@ fn read_job(
         })?;
         queue.compile_all(options)?;
     }
-    let inputs = read(&source, &Depth::Fatbins, options, |seen| {
-        drafter.draft(seen)
-    })?;
+    // To judge files as compat does takes the names of the kernels that they lack.
+    let depth = match policy.caution {
+        Caution::Strict => Depth::MissingOn(policy.requested().into_iter().collect()),
+        Caution::Usual | Caution::Force => Depth::Fatbins,
+    };
+    let inputs = read(&source, &depth, options, |seen| drafter.draft(seen))?;
     let relabelling = match (destination, &source.opened) {
         (Destination::Variants(_, variant), Opened::Package(_, Some(package))) => {
             Some(variant.relabel(&route.input, package).at(&route.input)?)

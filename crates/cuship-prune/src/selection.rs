@@ -5,10 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use cuship_arch::select::{self, FUTURE_GPU, Image};
-use cuship_arch::{Code, GpuSet, Kind, Sm, Variant};
+use cuship_arch::{Code, Kind, Sm, Variant};
 use cuship_binary::Cpu;
 use cuship_inventory::gpus::known_gpus;
-use cuship_inventory::{Fatbin, File, Patterns, PlacedFatbin};
+use cuship_inventory::{Fatbin, File, PlacedFatbin};
 use foldhash::HashMap;
 
 use crate::policy::Policy;

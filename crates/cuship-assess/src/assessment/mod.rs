@@ -17,7 +17,7 @@ use cuship_base::{first_few, human_bytes, plural};
 use cuship_inventory::{File, Input};
 use rayon::prelude::*;
 
-use crate::coverage::{Answer, Coverage, Support};
+use crate::coverage::{Answer, Support};
 use crate::loader::LoadGraph;
 use crate::optional::{Role, short_name};
 use diagnose::Stage;

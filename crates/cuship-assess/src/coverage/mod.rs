@@ -5,9 +5,7 @@ mod weigh;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use cuship_arch::select::FUTURE_GPU;
-use cuship_arch::{Driver, Gpu, GpuSet, Sm, Version};
-use cuship_binary::Cpu;
+use cuship_arch::{Driver, Sm, Version};
 use serde::Serialize;
 
 pub use weigh::Coverage;

@@ -10,7 +10,6 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::loader::object::file_name;
 use crate::loader::root::Root;
 use crate::loader::search::Found;
 

@@ -1,6 +1,5 @@
 use std::collections::BTreeSet;
 
-use memchr::{memchr, memmem};
 use serde_json::Value;
 
 use super::prelude::*;

@@ -117,7 +117,7 @@ impl Zip {
                     writer.add(stored, contents, |bytes| progress.advance(bytes))?
                 }
                 Some(Edit::Remove) => {}
-                None => writer.copy(stored)?,
+                None | Some(Edit::Link(_)) => writer.copy(stored)?,
             }
         }
         let mut files = self

@@ -43,13 +43,16 @@ fn refreshed(
 ) -> Result<Option<Vec<u8>>> {
     let mut stale: Vec<(String, Option<Shared>)> = Vec::new();
     for file in record.read(text)?.files {
-        match view
-            .named(&record.path_of(&file.name))
-            .and_then(|index| changes.edits.get(&index))
-        {
+        let edit = view.named(&record.path_of(&file.name)).and_then(|index| {
+            match changes.edits.get(&index) {
+                Some(Edit::Link(original)) => changes.edits.get(original),
+                edit => edit,
+            }
+        });
+        match edit {
             Some(Edit::Replace(contents)) => stale.push((file.name, Some(contents.clone()))),
             Some(Edit::Remove) => stale.push((file.name, None)),
-            None => {}
+            None | Some(Edit::Link(_)) => {}
         }
     }
     for (path, contents) in changes.added.iter().filter(|(path, _)| record.adopts(path)) {

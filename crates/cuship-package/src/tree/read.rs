@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cuship_base::{At, Error, Fault, Result, damaged};
+use cuship_disk::attributes::{Attributes, Node};
 use cuship_disk::paths::FileId;
 use cuship_disk::{Mapped, Shared, check_unchanged, partial};
 
@@ -212,6 +213,14 @@ impl Volume for Tree {
             &self.metadata[index],
             &self.path_of(index).metadata()?,
         )?)
+    }
+
+    fn link_attributes(&self, index: usize) -> Option<String> {
+        let attributes = Attributes::with_metadata(
+            Node::Named(&self.path_of(index)),
+            self.metadata[index].clone(),
+        );
+        (!self.entries[index].is_elsewhere).then(|| attributes.shared_by_links())
     }
 
     fn link_fault(&self, index: usize) -> Option<&'static str> {

@@ -106,6 +106,16 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Makes each name of a file a hard link to another file of the output.
+    pub fn link(&self, index: usize, original: usize) -> Result<()> {
+        self.tree.check_unchanged(index)?;
+        let target = &self.paths_of(original)[0];
+        Ok(self
+            .paths_of(index)
+            .iter()
+            .try_for_each(|name| make_at(name, |path| fs::hard_link(target, path)))?)
+    }
+
     /// Leaves anything but a directory as it is, which for a copy means copying it.
     pub fn keep(&self, index: usize) -> Result<()> {
         if self.in_place {

@@ -1,19 +1,16 @@
 //! Putting precompiled cubins into the plan of a file.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuship_arch::select::Image;
 use cuship_arch::{Driver, Version};
 use cuship_assess::coverage::{Cause, Coverage, Need};
 use cuship_base::Fault;
 use cuship_binary::{Binary, Hold};
-use cuship_disk::{Mapped, Shared};
-use cuship_fatbin::{Codec, Entry};
+use cuship_disk::Shared;
+use cuship_fatbin::Entry;
 use cuship_inventory::ReadOptions;
 
 use super::file_report::FileReport;

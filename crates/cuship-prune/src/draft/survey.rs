@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cuship_arch::{Code, Sm, select};
 use cuship_assess::coverage::{Answer, Coverage};
-use cuship_base::{ErrorKind, Fault, first_few, invalid};
+use cuship_base::{ErrorKind, Fault, first_few};
 use cuship_inventory::Note;
 use cuship_inventory::gpus::describe_as;
 

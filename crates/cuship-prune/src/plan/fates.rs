@@ -10,7 +10,7 @@ use super::step::{Fate, Step, Why};
 use super::whole::Plan;
 use crate::destination::Route;
 use crate::draft::Draft;
-use crate::policy::Policy;
+use crate::policy::{Caution, Policy};
 
 /// What a wheel calls a signature of its RECORD.
 const RECORD_SIGNATURES: [&str; 2] = ["RECORD.jws", "RECORD.p7s"];
@@ -37,6 +37,8 @@ impl<'p> Plan<'p> {
                 .collect(),
             notes: BTreeMap::new(),
             failures: Vec::new(),
+            links: BTreeMap::new(),
+            warnings: Vec::new(),
             in_place: route.in_place,
         };
         let troubles = input
@@ -60,7 +62,17 @@ impl<'p> Plan<'p> {
                 .unwrap_or_else(|| rules.step(at, entry, plan.draft(at)));
             plan.set(at, step);
         }
+        let copies = if policy.link_duplicates {
+            cuship_assess::interchangeable(input)
+        } else {
+            Vec::new()
+        };
+        // From the inside out, since a package changes if one of its members does.
         for listing in (0..input.listings.len()).rev() {
+            if policy.caution != Caution::Force {
+                plan.keep_sealed(listing);
+            }
+            plan.link_copies(listing, &copies);
             plan.keep_directories_in_use(listing);
             plan.settle_package(listing, route.is_renamed && listing == 0);
         }
@@ -145,7 +157,11 @@ impl Rules<'_> {
                 .or(removal)
                 .unwrap_or(Step::UNTOUCHED),
         };
-        if step.fate != Fate::Keep && self.names_matching(self.exclude, at, entry) > 0 {
+        let could_be_linked =
+            self.policy.link_duplicates && step == Step::UNTOUCHED && draft.is_some();
+        if (step.fate != Fate::Keep || could_be_linked)
+            && self.names_matching(self.exclude, at, entry) > 0
+        {
             return Fate::Keep.since(Why::Excluded);
         }
         step

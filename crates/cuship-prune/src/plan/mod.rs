@@ -3,7 +3,9 @@
 //! A new feature is a new rule here. Installers' records are not planned, since they follow from the fates.
 
 mod fates;
+mod links;
 mod notes;
+mod seals;
 mod step;
 mod whole;
 

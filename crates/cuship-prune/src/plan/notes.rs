@@ -54,7 +54,7 @@ impl Plan<'_> {
         let is_directory = listing == 0 && input.container == Container::Directory;
         let mut changes = self
             .changes_in(listing)
-            .filter(|(at, _)| input.entry(*at).hidden_by.is_none());
+            .filter(|(at, _)| input.entry(*at).hidden_by.is_none() && !self.is_only_linked(*at));
         if (policy.keeps_everything() && stubs.is_empty())
             || !changes.any(|(_, step)| step.why != Why::MembersChange || !is_directory)
         {
@@ -132,6 +132,7 @@ pub(crate) fn stamp(policy: &Policy) -> Stamp {
         ),
         (policy.strip, " --strip"),
         (policy.drop_files, " --drop-files"),
+        (policy.link_duplicates, " --link-duplicates"),
         (policy.usage.is_some(), " --usage"),
     ];
     stamp

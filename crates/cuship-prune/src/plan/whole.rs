@@ -7,7 +7,7 @@ use cuship_base::Fault;
 use cuship_inventory::{File, Input, Location, Note};
 
 use super::step::{Fate, Step, Why};
-use crate::draft::Draft;
+use crate::draft::{Device, Draft};
 
 pub(crate) struct Plan<'p> {
     pub input: &'p Input,
@@ -18,6 +18,10 @@ pub(crate) struct Plan<'p> {
     pub notes: BTreeMap<usize, PlannedNote>,
     /// The entries whose step could not be carried out.
     pub failures: Vec<(Location, Fault)>,
+    /// For each entry that becomes a link, the one whose contents it shares.
+    pub links: BTreeMap<Location, Location>,
+    /// What the user asked for and does not get.
+    pub warnings: Vec<String>,
     pub in_place: bool,
 }
 
@@ -52,6 +56,14 @@ impl<'p> Plan<'p> {
         files.filter_map(|(index, file)| Some((index, file, self.draft(file.location)?)))
     }
 
+    /// The files whose images change, by their index.
+    pub(crate) fn changed_device_code(&self) -> impl Iterator<Item = (usize, &'p Device)> {
+        let changed = self
+            .drafted()
+            .filter(|(_, file, _)| self.step(file.location).fate != Fate::Keep);
+        changed.filter_map(|(index, _, draft)| Some((index, draft.device.as_ref()?)))
+    }
+
     /// The entries of a listing that do not stay as they are.
     pub(crate) fn changes_in(&self, listing: usize) -> impl Iterator<Item = (Location, Step)> {
         let steps = self.steps[listing]
@@ -69,16 +81,23 @@ impl<'p> Plan<'p> {
             .position(|listing| listing.holder == Some(at))
     }
 
-    /// Notes that an entry has stayed as it was, and with it all that it holds.
-    pub(crate) fn give_up(&mut self, at: Location, fault: Option<Fault>) {
-        self.set(at, Fate::Keep.since(Why::Failed));
-        self.failures.extend(fault.map(|fault| (at, fault)));
+    /// Lets an entry stay as it is after all, and with it all that it holds.
+    pub(crate) fn keep(&mut self, at: Location, why: Why) {
+        self.set(at, Fate::Keep.since(why));
         let inside = self
             .listing_of(at)
             .into_iter()
             .flat_map(|listing| self.changes_in(listing));
         for (member, _) in inside.collect::<Vec<_>>() {
-            self.give_up(member, None);
+            self.keep(member, why);
         }
+    }
+
+    /// Lets the whole input stay as it is.
+    pub(crate) fn abandon(&mut self) {
+        self.steps
+            .iter_mut()
+            .for_each(|steps| steps.fill(Step::UNTOUCHED));
+        self.notes.clear();
     }
 }

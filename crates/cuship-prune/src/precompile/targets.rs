@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use cuship_arch::select::{self, Image};
 use cuship_arch::{Code, Kind, Sm, Target};
-use cuship_inventory::File;
 
 /// A cubin to compile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

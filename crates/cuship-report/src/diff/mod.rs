@@ -5,14 +5,10 @@ mod gpus;
 mod names;
 mod resources;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use cuship_arch::{Driver, GpuSet, Sm};
-use cuship_inventory::{File, Input, Inventory};
+use cuship_inventory::Inventory;
 use rayon::prelude::*;
-use regex::Regex;
 use serde::Serialize;
 
 use crate::size::{self, By, Query, Row};

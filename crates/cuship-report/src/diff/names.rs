@@ -9,7 +9,7 @@ use regex::Regex;
 /// Gives one name to a file in both builds.
 pub(super) struct Matcher<'m> {
     /// The new name, if each build is a single file.
-    single: Option<&'m str>,
+    pub single: Option<&'m str>,
     in_both: BTreeSet<&'m str>,
 }
 

@@ -1,7 +1,7 @@
 //! Explaining bytes. Each gets one label in each grouping, so rows add up to the whole.
 
 mod duplicates;
-mod identical;
+
 mod pieces;
 mod savings;
 mod tally;

@@ -6,14 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use cuship_arch::{Code, Gpu, GpuSet, Kind, Sm, select};
 use cuship_assess::coverage::Coverage;
 use cuship_binary::{Format, is_strippable};
-use cuship_fatbin::{Codec, Part};
+use cuship_fatbin::Part;
 use cuship_inventory::estimates::{self, DownloadShares, zstd_download_saving, zstd_saving};
 use cuship_inventory::{File, Image, Inventory};
 use cuship_package::Container;
 use cuship_prune::Policy;
 use serde::Serialize;
-
-use super::identical::IdenticalCopies;
 
 /// Files that only a compiler reads: what they are, and the ends of their names.
 const FOR_COMPILERS: [(&str, &[&str]); 3] = [
@@ -31,7 +29,7 @@ pub struct Saving {
     pub bytes: u64,
     /// Whether `bytes` rests on typical ratios.
     pub is_estimate: bool,
-    /// A command or a compiler flag.
+    /// A command that is safe to paste, if it starts with `cuship`, and otherwise advice in words.
     pub how: String,
     /// About what it would save of a wheel's download.
     pub download_bytes: Option<u64>,
@@ -105,7 +103,19 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         .iter()
         .all(|input| input.container == Container::File);
     let out = if is_lone { "OUT" } else { "OUT/" };
-    let prune = |flags: &str| format!("cuship prune {paths} {flags} -o {out}");
+    // A saved inventory has no listings.
+    let can_rewrite = inventory
+        .inputs
+        .iter()
+        .all(|input| !input.listings.is_empty() && input.container.can_be_rewritten());
+    let command = |verb: &str, flags: &str| {
+        if can_rewrite {
+            format!("cuship {verb} {paths} {flags} -o {out}")
+        } else {
+            format!("{verb} its files with {flags}")
+        }
+    };
+    let prune = |flags: &str| command("prune", flags);
     let mut offers = Offers {
         inventory,
         found: Vec::new(),
@@ -125,12 +135,11 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         prune("--gpu all"),
         |file| pruned(file, &policy),
     );
-    let recompress =
-        format!("cuship recompress {paths} --compress zstd -o {out}, or nvcc --compress-mode=size");
+
     offers.offer(
         "compress with zstd (needs driver 550)",
         true,
-        recompress,
+        command("recompress", "--compress zstd"),
         compressed,
     );
     if let Some(saving) = offers.found.last_mut() {
@@ -152,7 +161,7 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         symbols,
     );
     if !is_lone {
-        offer_removals(&mut offers, example.map(|(sm, _)| sm), paths, prune);
+        offer_removals(&mut offers, example.map(|(sm, _)| sm), prune);
     }
 
     let mut found = offers.found;
@@ -164,12 +173,7 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
     found
 }
 
-fn offer_removals(
-    offers: &mut Offers,
-    example: Option<Sm>,
-    paths: &str,
-    prune: impl Fn(&str) -> String,
-) {
+fn offer_removals(offers: &mut Offers, example: Option<Sm>, prune: impl Fn(&str) -> String) {
     let inventory = offers.inventory;
     let notes = inventory.inputs.iter().flat_map(|input| &input.pruned);
     let kept = Gpu::all()
@@ -195,7 +199,11 @@ fn offer_removals(
         offers.offer(
             &format!("drop {what}, if nothing is compiled there"),
             false,
-            prune(&format!("--remove '{}'", globs.join(","))),
+            // No command, since nothing in a binary shows what a compiler reads at run time.
+            format!(
+                "check that nothing reads {}, and then use --remove",
+                globs.join(", ")
+            ),
             |file| {
                 whole(
                     file,
@@ -204,23 +212,18 @@ fn offer_removals(
             },
         );
     }
-    let copies = IdenticalCopies::of(inventory);
+    let copies = inventory.inputs.iter().flat_map(|input| {
+        let sets = cuship_assess::interchangeable(input).into_iter();
+        sets.flat_map(|set| set.into_iter().skip(1))
+            .map(|file| &input.files[file].name)
+    });
+    let copies: BTreeSet<&String> = copies.collect();
     offers.offer(
-        "drop identical copies of a library under other names",
+        "store identical copies once",
         false,
-        prune(&format!("--remove '{}'", copies.spare_names().join(","))),
-        |file| whole(file, copies.is_spare(file)),
+        prune("--link-duplicates"),
+        |file| whole(file, copies.contains(&file.name)),
     );
-    if inventory
-        .inputs
-        .iter()
-        .all(|input| input.container == Container::Directory)
-    {
-        let how = format!("hardlink --ignore-time {paths}");
-        offers.offer("store identical copies once", false, how, |file| {
-            whole(file, copies.is_copy(file))
-        });
-    }
 }
 
 fn keeping(gpus: GpuSet) -> Policy {

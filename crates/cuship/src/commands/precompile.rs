@@ -10,7 +10,7 @@ use cuship_base::{first_few, human_bytes, plural};
 use cuship_prune::precompile::{LeftAsPtx, Obstacle, Precompile, Ptxas};
 use cuship_prune::{Policy, Report};
 
-use super::rewrite::{Destination, Storage, report_passed_over};
+use super::rewrite::{Destination, Storage};
 use super::{Outcome, prune_summary};
 use crate::compilers;
 use crate::context::{Context, Inputs};

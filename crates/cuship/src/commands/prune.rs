@@ -8,7 +8,7 @@ use cuship_package::Variant;
 use cuship_prune::{Caution, Policy, Usage};
 
 use super::precompile::Compiling;
-use super::rewrite::{Destination, Storage, report_passed_over};
+use super::rewrite::{Destination, Storage};
 use super::{Outcome, prune_summary};
 use crate::context::{Context, Inputs};
 use crate::render::{self, Format, formats};
@@ -38,16 +38,19 @@ pub(crate) struct Args {
     /// Remove the loose cubin, fatbin and PTX files that no kept GPU can load
     #[arg(long)]
     drop_files: bool,
+    /// Store identical binaries once, as hard links; a zip file has none
+    #[arg(long)]
+    link_duplicates: bool,
     /// Remove the files and directories that match
     #[arg(long, value_name = "GLOB")]
     remove: Vec<String>,
     /// Replace the CUDA libraries that this recording did not use with stubs; see `cuship record`
     #[arg(long, value_name = "FILE")]
     usage: Vec<PathBuf>,
-    /// Prune even if no requested GPU would be left with a kernel, or if a recording is doubtful
+    /// Prune even if something would stop working, and name each loss
     #[arg(long)]
     force: bool,
-    /// Refuse if any requested GPU would be left with no kernel, and exit with 2 if a file was not read
+    /// Refuse unless the result runs on every requested GPU, and exit with 2 if a file was not read
     #[arg(long, conflicts_with = "force")]
     strict: bool,
     /// Label each wheel or conda package, so that it can be published beside its original; -o is a directory
@@ -76,7 +79,10 @@ impl Args {
     fn policy(&self, context: &Context) -> Result<Policy> {
         let mut policy = Policy::default();
         if self.arch.is_empty() {
-            let has_other_work = self.strip || !self.remove.is_empty() || !self.usage.is_empty();
+            let has_other_work = self.strip
+                || self.link_duplicates
+                || !self.remove.is_empty()
+                || !self.usage.is_empty();
             match context.gpus(&self.gpu)? {
                 Some(gpus) => {
                     if self.gpu.is_empty() {
@@ -110,6 +116,7 @@ impl Args {
             "--level needs --compress zstd"
         );
         policy.strip = self.strip;
+        policy.link_duplicates = self.link_duplicates;
         policy.drop_files = self.drop_files;
         policy.remove = Patterns::new(&self.remove)?;
         if !self.usage.is_empty() {

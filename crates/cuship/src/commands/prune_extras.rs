@@ -12,6 +12,7 @@ pub(super) fn describe(document: &mut Document, report: &Report, explain: bool) 
     for (what, files, shown) in [
         ("replaced with stubs", &report.stubs, usize::MAX),
         ("stripped", &report.stripped, 2),
+        ("linked to identical files", &report.linked, 2),
         ("removed", &report.removed, 2),
     ] {
         let mut files: Vec<&Shrunk> = files.iter().collect();

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use cuship_arch::select::FUTURE_GPU;
-use cuship_arch::{Driver, Sm};
-use cuship_assess::coverage::Cause;
+use cuship_arch::Sm;
 use cuship_base::{first_few, human_bytes, plural};
 use cuship_binary::{Cpu, Format as FileFormat};
 use cuship_fatbin::Codec;
 use cuship_inventory::gpus::{describe, describe_as, known_gpus};
 use cuship_package::Container;
 use cuship_prune::{FileReport, Policy, Report};
-use serde_json::json;
 
 use super::{Outcome, prune_extras};
 use crate::render::{self, Cell, Document, Format, Table};
@@ -56,7 +54,14 @@ fn describe_input(document: &mut Document, report: &Report, policy: &Policy, exp
     changed.sort_by_key(|file| file.size_after as i64 - file.size_before as i64);
     let is_unchanged = changed.is_empty() && report.size_before == report.size_after;
     let result = match (report.files.is_empty(), is_unchanged) {
-        (true, true) if report.errors.is_empty() && !policy.strip => "no device code".into(),
+        (true, true)
+            if report.errors.is_empty()
+                && report.plan.is_empty()
+                && !policy.strip
+                && !policy.link_duplicates =>
+        {
+            "no device code".into()
+        }
         (_, true) => format!("unchanged at {}", human_bytes(report.size_before)),
         _ => change(report.size_before, report.size_after),
     };
@@ -303,7 +308,12 @@ pub(super) fn warn(reports: &[Report], policy: &Policy) {
 }
 
 fn warn_of_file(name: &str, file: &FileReport, policy: &Policy) {
-    for loss in file.lost.iter().filter(|loss| loss.requested) {
+    // Otherwise the judge has named these.
+    for loss in file
+        .lost
+        .iter()
+        .filter(|loss| loss.requested && policy.keep_stand_ins)
+    {
         let (gpu, count) = (describe(loss.gpu), loss.fatbins_before - loss.fatbins_after);
         render::warning(format!(
             "{name}: these targets strand {gpu} in {count} of {}; --gpu {} keeps what it loads",

@@ -1,13 +1,12 @@
 //! What `prune` and `recompress` share: where output goes, and how images are stored.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use cuship_arch::Driver;
-use cuship_disk::ScratchDirectory;
 use cuship_fatbin::Codec;
-use cuship_inventory::ReadOptions;
-use cuship_package::{Container, Variant};
+use cuship_package::Variant;
+use cuship_prune::Caution;
 use cuship_prune::{Compression, Policy, Report, prune};
 
 use crate::context::{Context, Inputs, report_unread};
@@ -88,6 +87,15 @@ impl Destination {
             prune(&inputs.paths, &destination, policy, options)
         })??;
         done.errors.iter().for_each(render::error);
+        if policy.caution == Caution::Force {
+            done.losses
+                .iter()
+                .for_each(|loss| render::warning(format!("forced: {loss}")));
+        } else if !done.losses.is_empty() {
+            render::note(
+                "nothing was written; --exclude spares a file, and `prune --force` accepts these losses",
+            );
+        }
         Ok(done)
     }
 }

@@ -1,6 +1,6 @@
 //! A tar file as the list of entries that extracting it would leave.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use cuship_base::Result;
@@ -49,6 +49,10 @@ impl Tarball {
         self.tar.contents(self.places[index], &self.scratch)
     }
 
+    pub(crate) fn link_attributes(&self, index: usize) -> Option<String> {
+        self.tar.link_attributes(self.places[index])
+    }
+
     /// Writes it compressed as it was. Its own entries start at `first` among `entries` and `edits`.
     pub(crate) fn write(
         &self,
@@ -58,20 +62,27 @@ impl Tarball {
         added: &BTreeMap<PathBuf, Shared>,
         scratch: &Path,
     ) -> Result<Staged> {
-        let (mut by_place, mut removed) = (BTreeMap::new(), HashSet::new());
+        let (mut by_place, mut by_name) = (BTreeMap::new(), HashMap::new());
         for (&index, edit) in edits.range(first..first + self.places.len()) {
             let place = self.places[index - first];
             match edit {
                 Edit::Replace(contents) => {
                     _ = by_place.insert(place, TarEdit::Replace(contents.clone()))
                 }
-                Edit::Remove => removed.extend(entries[index].paths()),
+                Edit::Link(original) => by_name.extend(
+                    entries[index]
+                        .paths()
+                        .map(|path| (path, TarEdit::Link(self.places[original - first]))),
+                ),
+                Edit::Remove => {
+                    by_name.extend(entries[index].paths().map(|path| (path, TarEdit::Drop)))
+                }
             }
         }
         // By name, so that its hard links go too, and no earlier entry of that name comes to light.
         for (place, stored) in self.tar.entries.iter().enumerate() {
-            if removed.contains(stored.path.as_path()) {
-                by_place.insert(place, TarEdit::Drop);
+            if let Some(edit) = by_name.get(stored.path.as_path()) {
+                by_place.insert(place, edit.clone());
             }
         }
         let plain = self.tar.write_plain(&by_place, added, scratch)?;

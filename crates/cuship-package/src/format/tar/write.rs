@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use cuship_disk::{Shared, Staged};
 
@@ -14,23 +14,26 @@ const NEW_MEMBER_MODE: u32 = 0o644;
 const BUFFER_SIZE: usize = 1 << 20;
 
 /// What becomes of one entry.
+#[derive(Clone)]
 pub enum TarEdit {
     /// It gets these contents.
     Replace(Shared),
+    /// It becomes a hard link to the entry with this index.
+    Link(usize),
     Drop,
     /// An empty file of this name takes its place.
     Supplant(PathBuf),
 }
 
-/// The header of an ordinary file with the owner, mode and time of a sparse one.
-fn dense_header(sparse: &tar::Header) -> io::Result<tar::Header> {
+/// The header of an ordinary file with the owner, mode and time of another entry.
+fn plain_header(like: &tar::Header) -> io::Result<tar::Header> {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(tar::EntryType::Regular);
-    header.set_mode(sparse.mode()?);
-    header.set_uid(sparse.uid()?);
-    header.set_gid(sparse.gid()?);
-    header.set_mtime(sparse.mtime()?);
-    if let (Ok(Some(user)), Ok(Some(group))) = (sparse.username(), sparse.groupname()) {
+    header.set_mode(like.mode()?);
+    header.set_uid(like.uid()?);
+    header.set_gid(like.gid()?);
+    header.set_mtime(like.mtime()?);
+    if let (Ok(Some(user)), Ok(Some(group))) = (like.username(), like.groupname()) {
         header.set_username(user)?;
         header.set_groupname(group)?;
     }
@@ -47,7 +50,14 @@ impl Tar {
     ) -> io::Result<Staged> {
         let plain = Staged::new_in(scratch)?;
         let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, plain.file()));
-        for (index, entry) in self.entries.iter().enumerate() {
+        // A hard link must come after its target.
+        let mut order: Vec<usize> = (0..self.entries.len()).collect();
+        order.sort_by_key(|&index| match edits.get(&index) {
+            Some(&TarEdit::Link(target)) => (index.max(target), true),
+            _ => (index, false),
+        });
+        for index in order {
+            let entry = &self.entries[index];
             match edits.get(&index) {
                 None => {
                     let bytes = &self.data[entry.whole.clone()];
@@ -60,6 +70,13 @@ impl Tar {
                     self.append_replaced(&mut builder, entry, contents)?
                 }
                 Some(TarEdit::Supplant(name)) => self.append_new(&mut builder, name, &[])?,
+                Some(&TarEdit::Link(target)) => {
+                    let target = &self.entries[target];
+                    let mut header = plain_header(self.header(target))?;
+                    header.set_entry_type(tar::EntryType::Link);
+                    header.set_size(0);
+                    builder.append_link(&mut header, &entry.path, &target.path)?;
+                }
                 Some(TarEdit::Drop) => {}
             }
         }
@@ -68,6 +85,30 @@ impl Tar {
         }
         builder.into_inner()?.flush()?;
         Ok(plain)
+    }
+
+    /// All but the contents that an entry would share with a hard link to it.
+    pub fn link_attributes(&self, index: usize) -> Option<String> {
+        let entry = &self.entries[index];
+        let is_its_own = |key: &str| ["path", "size"].contains(&key) || key.ends_with("time");
+        let extended: Vec<_> = entry
+            .pax
+            .iter()
+            .filter(|(key, _)| !is_its_own(key))
+            .collect();
+        let header = self.header(entry);
+        let owner = (
+            header.uid().ok()?,
+            header.gid().ok()?,
+            header.username_bytes(),
+            header.groupname_bytes(),
+        );
+        // The writer of links takes no path that leads up or from the root.
+        let is_plain = entry
+            .path
+            .components()
+            .all(|name| matches!(name, Component::Normal(_)));
+        is_plain.then(|| format!("{:?}", (header.mode().ok(), owner, extended)))
     }
 
     fn header(&self, entry: &TarEntry) -> &tar::Header {
@@ -82,7 +123,7 @@ impl Tar {
     ) -> io::Result<()> {
         let is_sparse = entry.sparse.is_some();
         let mut header = if is_sparse {
-            dense_header(self.header(entry))?
+            plain_header(self.header(entry))?
         } else {
             self.header(entry).clone()
         };

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use cuship_arch::Kind;
 use cuship_base::plural;
-use cuship_check::{Config, Rule};
+use cuship_check::Config;
 use cuship_inventory::File;
 use cuship_link::BuildLog;
 use cuship_link::build_time::Unit;
@@ -100,7 +100,7 @@ fn older_ptx(costs: &Costs) -> Option<Cost> {
 
 fn duplicates(directory: &Path, units: &[Unit], context: &Context) -> Result<Option<Cost>> {
     let mut config = Config::default();
-    config.rules = vec![Rule::named("duplicate-kernel")?];
+    config.rules = vec!["duplicate-kernel"];
     config.build_trees = vec![build_tree(directory)?];
     let report = context.reading(&Exclude::default(), |options| {
         cuship_check::check(&[directory.to_owned()], &config, options)

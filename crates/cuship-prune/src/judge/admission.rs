@@ -1,4 +1,4 @@
-//! Whether a plan may be carried out.
+//! Whether the plan for one path makes sense on its own.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::plan::{Fate, Plan, Why};
 use crate::policy::{Caution, Policy};
 
 /// For the plans of one path: the requested GPUs that are left with nothing that runs, or else why it is refused.
-pub(crate) fn judge(plans: &[Plan], policy: &Policy) -> Result<Vec<Sm>> {
+pub(crate) fn admit(plans: &[Plan], policy: &Policy) -> Result<Vec<Sm>> {
     let (mut survey, mut libraries) = (Survey::default(), BTreeSet::new());
     for plan in plans {
         for planned in plan.notes.values() {
