@@ -24,3 +24,7 @@ mod size;
 mod trimming;
 mod verifier;
 mod workloads;
+mod plans;
+mod judge;
+mod links;
+mod environments;

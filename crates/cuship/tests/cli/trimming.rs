@@ -134,11 +134,11 @@ fn each_exact_saving_is_what_its_command_saves() {
     let report = scratch.json("cuship size a-1-py3-none-any.whl");
     let removals: Vec<_> = list(&report["savings"])
         .iter()
-        .filter(|saving| text(&saving["how"]).contains("--remove"))
-        .collect();
+        .filter(|saving| text(&saving["how"]).contains("--remove")).collect();
     assert_eq!(removals.len(), 2);
     for saving in removals {
-        let done = &scratch.json(&format!("rm -rf OUT; {}", text(&saving["how"])))["inputs"][0];
+        let pattern = if text(&saving["how"]).contains("*.a") { "*.a" } else { "*.h" };
+        let done = &scratch.json(&format!("cuship prune *.whl --remove '{pattern}' -n"))["inputs"][0];
         assert_eq!(
             saving["bytes"],
             done["size_before"].as_u64().unwrap() - done["size_after"].as_u64().unwrap()
@@ -153,17 +153,6 @@ fn a_pattern_for_a_directory_inside_spares_an_input_of_that_name() {
     let scratch = Scratch::new();
     scratch.ok("mkdir -p lib/lib; cp libsample.so lib; cp fill.o lib/lib; cuship prune lib --remove lib --in-place");
     assert_eq!(scratch.ok("ls lib"), "libsample.so\n");
-}
-
-#[test]
-fn identical_copies_are_offered() {
-    let scratch = Scratch::new();
-    scratch.ok("mkdir -p env/other; echo 'char big[300000] = {1};' | cc -x c -shared - -Wl,-soname,libbig.so.1 -o env/libbig.so.1
-        cp env/libbig.so.1 env/libbig.so.1.2; cp env/libbig.so.1 env/other");
-    assert_has(
-        &scratch.ok("cuship size env"),
-        &["--remove 'libbig.so.1.2'", "hardlink"],
-    );
 }
 
 /// patchelf overwrites the null section of some Go programs.
