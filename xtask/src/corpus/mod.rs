@@ -1,6 +1,7 @@
 //! Prunes public packages, and holds each result against its original with readers that are not ours.
 
 mod choice;
+mod environments;
 mod fatbins;
 mod images;
 mod loader;
@@ -29,13 +30,34 @@ const TREE: &str = "package";
 
 pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
     let packages = packages::matching(filter)?;
-    ensure!(!packages.is_empty(), "no package matches `{filter}`");
+    let environments = environments::matching(filter);
+    ensure!(
+        !packages.is_empty() || !environments.is_empty(),
+        "no package or environment matches `{filter}`"
+    );
     install::toolkits(sh)?;
+    sh.create_dir(dev_directory().join("corpus"))?;
+    let cuship = program(sh)?;
+    let mut failures = Vec::new();
+    if !packages.is_empty() {
+        failures.extend(try_packages(sh, &cuship, &packages)?);
+    }
+    if !environments.is_empty() {
+        failures.extend(environments::run(&cuship, &environments));
+    }
+    ensure!(
+        failures.is_empty(),
+        "the corpus failed:\n{}",
+        failures.join("\n")
+    );
+    Ok(())
+}
+
+/// Prints a row for each package, and returns the mismatches.
+fn try_packages(sh: &Shell, cuship: &Path, packages: &[Package]) -> Result<Vec<String>> {
     let toolkits = dev_directory().join("toolkits");
-    let root = dev_directory().join("corpus");
-    sh.create_dir(&root)?;
     // A directory of its own, so that two runs can share the machine.
-    let directory = tempfile::tempdir_in(root)?;
+    let directory = tempfile::tempdir_in(dev_directory().join("corpus"))?;
     let reader = |toolkit: &str| Reader {
         cuobjdump: toolkits.join(toolkit).join("bin/cuobjdump"),
         scratch: directory.path().join("images"),
@@ -44,7 +66,7 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
         new_reader: reader("peers"),
         old_reader: reader("cuobjdump-12.2"),
         sh,
-        cuship: program(sh)?,
+        cuship: cuship.to_owned(),
         loader: Loader::build(sh, directory.path())?,
         scratch: directory.path().join("scratch"),
     };
@@ -55,7 +77,7 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
     );
     println!("|---|---|---|{}", "--:|".repeat(GPUS.len() + 4));
     let mut failures = Vec::new();
-    for package in &packages {
+    for package in packages {
         let (title, processor) = (package.title(), package.processor.name());
         let problems = match corpus.try_package(package) {
             Ok(row) => {
@@ -77,12 +99,7 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
         }
         sh.remove_path(&corpus.scratch)?;
     }
-    ensure!(
-        failures.is_empty(),
-        "the corpus failed:\n{}",
-        failures.join("\n")
-    );
-    Ok(())
+    Ok(failures)
 }
 
 /// The program that `CUSHIP` names, or else a release build.
