@@ -9,7 +9,6 @@ mod corpus;
 mod install;
 mod race;
 mod scale;
-
 mod symbols;
 
 use std::path::{Path, PathBuf};
@@ -36,11 +35,10 @@ enum Task {
     },
     /// Prune public packages, and compare each with its original; CUSHIP may name the program
     Corpus {
-        /// Take only the packages whose line in xtask/data/corpus.txt holds this text
+        /// Take only the packages whose line in xtask/data/corpus.txt holds this text; `environment` takes the whole environments
         #[arg(default_value = "")]
         filter: String,
     },
-
     /// Time generated inputs of the usual size and of ten times that
     Scale,
     /// Run each fuzz target; needs cargo-fuzz
@@ -91,7 +89,6 @@ fn main() -> Result<()> {
             bench::run(&sh, &filter)
         }
         Task::Corpus { filter } => corpus::run(&sh, &filter),
-
         Task::Scale => scale::run(&sh),
         Task::Fuzz { seconds, targets } => fuzz(&sh, seconds, targets),
         Task::Symbols => symbols::derive(&sh),
