@@ -40,7 +40,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     for (name, shape) in [
         ("a library of 4.1 GiB", Some((140, 1 << 20))),
         ("200,000 fatbins", Some((20_000, 512))),
-        ("100,000 files", None),
+        ("400,000 files", None),
     ] {
         for (input, factor) in [("usual", 1), ("large", 10)] {
             if let Some((count, size)) = shape {
@@ -49,7 +49,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
                 continue;
             }
             sh.remove_path(scratch.join(input))?;
-            for file in 0..10_000 * factor {
+            for file in 0..40_000 * factor {
                 sh.write_file(
                     scratch.join(format!("{input}/{}/{file}", file / 100)),
                     if file % 10 == 0 {

@@ -154,7 +154,6 @@ impl Requirements {
 #[cfg(test)]
 mod tests {
     use super::{Requirement, Version};
-    use crate::*;
 
     #[test]
     fn finds_the_lower_bound_in_any_spelling() {

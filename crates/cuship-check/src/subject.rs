@@ -8,11 +8,8 @@ use cuship_assess::Assessment;
 use cuship_assess::coverage::Coverage;
 use cuship_assess::optional::{Role, family_of};
 use cuship_binary::Format;
-use cuship_inventory::{
-    FileId, Input,
-};
+use cuship_inventory::{FileId, Input};
 use cuship_package::Container;
-use rayon::prelude::*;
 
 use crate::checked::{Checked, CheckedObject, Package};
 use crate::config::Config;

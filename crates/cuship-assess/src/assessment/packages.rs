@@ -1,6 +1,5 @@
 //! Which files were installed together.
 
-
 use cuship_inventory::{File, Input};
 use cuship_package::Container;
 

@@ -126,10 +126,10 @@ impl Comparison<'_> {
                 };
                 let is_fatal = role == Role::Main && support.answer == Answer::Fails;
                 let stranded = old.served().saturating_sub(support.served());
-                // nvprune does just what its targets say, and so does its stand-in.
-                let what = if stranded > 0 && !self.policy.keep_stand_ins {
+                // Targets that are named one by one give up the rest on purpose, and the report says what that strands.
+                let what = if stranded > 0 && self.policy.targets.is_empty() {
                     format!(
-                        "these targets strand {name} in {stranded} of {}; --gpu {gpu} keeps what it loads",
+                        "{name} would lose its code in {stranded} of {}",
                         plural(old.served(), "fatbin")
                     )
                 } else if is_fatal && *old_role == Role::Alternative {

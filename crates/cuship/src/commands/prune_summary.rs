@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::Sm;
+use cuship_arch::select::FUTURE_GPU;
 use cuship_base::{first_few, human_bytes, plural};
 use cuship_binary::{Cpu, Format as FileFormat};
 use cuship_fatbin::Codec;
@@ -308,11 +308,10 @@ pub(super) fn warn(reports: &[Report], policy: &Policy) {
 }
 
 fn warn_of_file(name: &str, file: &FileReport, policy: &Policy) {
-    // Otherwise the judge has named these.
     for loss in file
         .lost
         .iter()
-        .filter(|loss| loss.requested && policy.keep_stand_ins)
+        .filter(|loss| loss.requested && !policy.targets.is_empty())
     {
         let (gpu, count) = (describe(loss.gpu), loss.fatbins_before - loss.fatbins_after);
         render::warning(format!(

@@ -63,7 +63,9 @@ impl Args {
             policy.compression.codec = Some(codec);
             let cuship_prune::Outcome {
                 inputs: reports,
-                errors, .. } = self.destination.run(None, &self.inputs, &policy, context)?;
+                errors,
+                ..
+            } = self.destination.run(None, &self.inputs, &policy, context)?;
             if !errors.is_empty()
                 || (trials.is_empty() && !report_passed_over(&reports, self.strict))
             {

@@ -172,7 +172,10 @@ fn names_a_mismatch_of_cuda_versions_once() {
             "pip install nvidia-cublas-cu11 nvidia-cufft-cu11",
         ],
     );
-    environment.run(0, "mkdir env/conda-meta");
+    environment.run(
+        0,
+        "mkdir env/conda-meta; echo {} > env/conda-meta/python.json",
+    );
     assert_has(&environment.fails("", error), &["cudatoolkit=11"]);
 }
 

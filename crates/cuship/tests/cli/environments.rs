@@ -20,45 +20,99 @@ struct Library {
 }
 
 fn libraries() -> impl Strategy<Value = Vec<Library>> {
-    let companions = vec!["", "cp $lib $lib.1", "cp $lib env/c", "ln -s ${lib##*/} $lib.link", "touch $lib.sha256", "echo text > ${lib%.so}.h"];
-    let library = (select(vec!["a", "b", "c/deep"]), any::<u8>(), any::<bool>(), select(companions));
-    let library = library.prop_map(|(directory, needs, has_device_code, companion)| Library { directory, needs, has_device_code, companion });
+    let companions = vec![
+        "",
+        "cp $lib $lib.1",
+        "cp $lib env/c",
+        "ln -s ${lib##*/} $lib.link",
+        "touch $lib.sha256",
+        "echo text > ${lib%.so}.h",
+    ];
+    let library = (
+        select(vec!["a", "b", "c/deep"]),
+        any::<u8>(),
+        any::<bool>(),
+        select(companions),
+    );
+    let library = library.prop_map(|(directory, needs, has_device_code, companion)| Library {
+        directory,
+        needs,
+        has_device_code,
+        companion,
+    });
     prop::collection::vec(library, 2..6)
 }
 
 const FLAGS: [&str; 11] = [
-    "--gpu H100", "--link-duplicates", "--compress lz4", "--remove '*.h'", "--remove lib0.so", "--remove /b", "--remove 'lib3*'",
-    "--remove '*.so.1'", "--exclude lib1.so", "--exclude deep", "--threads 1",
+    "--gpu H100",
+    "--link-duplicates",
+    "--compress lz4",
+    "--remove '*.h'",
+    "--remove lib0.so",
+    "--remove /b",
+    "--remove 'lib3*'",
+    "--remove '*.so.1'",
+    "--exclude lib1.so",
+    "--exclude deep",
+    "--threads 1",
 ];
 
 fn build(scratch: &Scratch, libraries: &[Library]) {
     let mut script = "mkdir -p env/{a,b,c/deep,k-1.dist-info}; cc -c -fPIC $ROOT/fixtures/src/runtime_stub.c -o runtime.o\n".to_owned();
-    for (index, Library { directory, needs, has_device_code, companion }) in libraries.iter().enumerate() {
+    for (
+        index,
+        Library {
+            directory,
+            needs,
+            has_device_code,
+            companion,
+        },
+    ) in libraries.iter().enumerate()
+    {
         let needed = (0..index).filter(|earlier| needs >> earlier & 1 == 1);
-        let needed: String = needed.map(|earlier| format!(" env/{}/lib{earlier}.so", libraries[earlier].directory)).collect();
-        let objects = if *has_device_code { "fill.o runtime.o" } else { "" };
+        let needed: String = needed
+            .map(|earlier| format!(" env/{}/lib{earlier}.so", libraries[earlier].directory))
+            .collect();
+        let objects = if *has_device_code {
+            "fill.o runtime.o"
+        } else {
+            ""
+        };
         script += &format!(
             "lib=env/{directory}/lib{index}.so; echo 'int value{index};' | cc -g -shared -xc - -xnone {objects} -o $lib -Wl,-soname,lib{index}.so,--no-as-needed \
              {needed} -Wl,-rpath,'$ORIGIN/../a:$ORIGIN/../b:$ORIGIN/../c/deep:$ORIGIN/../../a:$ORIGIN/../../b:$ORIGIN'\n{companion}\n"
         );
     }
-    scratch.ok(&(script + "(cd env; find * ! -type d ! -name RECORD -printf '%p,,\\n' > k-1.dist-info/RECORD)"));
+    scratch.ok(&(script
+        + "(cd env; find * ! -type d ! -name RECORD -printf '%p,,\\n' > k-1.dist-info/RECORD)"));
 }
 
 /// The contents or target of each file and link, and its inode.
 fn contents(scratch: &Scratch, tree: &str) -> BTreeMap<String, (Vec<u8>, u64)> {
     let describe = |name: &str| {
         let path = scratch.path(tree).join(name);
-        let bytes = path.read_link().map_or_else(|_| std::fs::read(&path).unwrap(), |target| target.into_os_string().into_encoded_bytes());
-        (name.to_owned(), (bytes, path.symlink_metadata().unwrap().ino()))
+        let bytes = path.read_link().map_or_else(
+            |_| std::fs::read(&path).unwrap(),
+            |target| target.into_os_string().into_encoded_bytes(),
+        );
+        (
+            name.to_owned(),
+            (bytes, path.symlink_metadata().unwrap().ino()),
+        )
     };
-    scratch.ok(&format!("find {tree} ! -type d -printf '%P\\n'")).lines().map(describe).collect()
+    scratch
+        .ok(&format!("find {tree} ! -type d -printf '%P\\n'"))
+        .lines()
+        .map(describe)
+        .collect()
 }
 
 /// The libraries that the real loader loads.
 fn loadable(scratch: &Scratch, tree: &str) -> BTreeSet<String> {
-    let script = format!("cd {tree}; for name in $(find * -type f -name 'lib*.so' -o -type f -name '*.so.1'); do
-        if [ -z \"$(LD_PRELOAD=./$name /bin/true 2>&1 > /dev/null)\" ]; then echo $name; fi; done");
+    let script = format!(
+        "cd {tree}; for name in $(find * -type f -name 'lib*.so' -o -type f -name '*.so.1'); do
+        if [ -z \"$(LD_PRELOAD=./$name /bin/true 2>&1 > /dev/null)\" ]; then echo $name; fi; done"
+    );
     scratch.ok(&script).lines().map(str::to_owned).collect()
 }
 

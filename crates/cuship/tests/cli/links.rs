@@ -12,7 +12,12 @@ fn with_copies() -> Scratch {
 }
 
 fn files_in(scratch: &Scratch, tree: &str) -> usize {
-    scratch.ok(&format!("find {tree} -name '*.so*' -printf '%i\\n' | sort -u")).lines().count()
+    scratch
+        .ok(&format!(
+            "find {tree} -name '*.so*' -printf '%i\\n' | sort -u"
+        ))
+        .lines()
+        .count()
 }
 
 #[test]
@@ -22,10 +27,15 @@ fn copies_become_one_file_with_right_records() {
         for input in env env.tar image; do cuship prune $input --gpu H100 --link-duplicates -o out/$([ $input = image ] && echo image); done
         cuship prune env --gpu H100 --link-duplicates --in-place");
     let layer = &crate::common::image::layers(&scratch, "out/image")[0];
-    scratch.ok(&format!("mkdir tar layer; tar xf out/env.tar -C tar; tar xf {layer} -C layer"));
+    scratch.ok(&format!(
+        "mkdir tar layer; tar xf out/env.tar -C tar; tar xf {layer} -C layer"
+    ));
     for tree in ["env", "out/env", "tar/env", "layer/env"] {
         assert_eq!(files_in(&scratch, tree), 1, "{tree}");
-        let rows = scratch.ok(&format!("cmp expected.so {tree}/other/libz.so.4; grep -c ,{} {tree}/*/RECORD", scratch.size("expected.so")));
+        let rows = scratch.ok(&format!(
+            "cmp expected.so {tree}/other/libz.so.4; grep -c ,{} {tree}/*/RECORD",
+            scratch.size("expected.so")
+        ));
         assert_eq!(rows, "3\n", "{tree}");
     }
 }
@@ -35,10 +45,15 @@ fn copies_stay_apart_where_one_file_would_behave_otherwise() {
     for (difference, flags) in [
         ("chmod 700 env/other/libz.so.4", ""),
         ("", "--exclude other"),
-        ("cp libsample.so env/z/ops.so; cp libsample.so env/other/ops.so; rm env/z/libz.so* env/other/libz*", ""),
+        (
+            "cp libsample.so env/z/ops.so; cp libsample.so env/other/ops.so; rm env/z/libz.so* env/other/libz*",
+            "",
+        ),
     ] {
         let scratch = with_copies();
-        scratch.ok(&format!("{difference}\ncuship prune env --link-duplicates {flags} --in-place"));
+        scratch.ok(&format!(
+            "{difference}\ncuship prune env --link-duplicates {flags} --in-place"
+        ));
         assert_eq!(files_in(&scratch, "env"), 2, "{difference}{flags}");
     }
     let scratch = Scratch::new();
@@ -54,8 +69,12 @@ fn every_command_that_size_advises_keeps_every_name() {
     scratch.ok("zip -qr env.zip env");
     let commands = |input: &str| -> Vec<String> {
         let report = scratch.json(&format!("cuship size {input}"));
-        let advice = list(&report["savings"]).iter().map(|saving| text(&saving["how"]).to_owned());
-        advice.filter(|how| how.starts_with("cuship") && !how.starts_with("cuship size")).collect()
+        let advice = list(&report["savings"])
+            .iter()
+            .map(|saving| text(&saving["how"]).to_owned());
+        advice
+            .filter(|how| how.starts_with("cuship") && !how.starts_with("cuship size"))
+            .collect()
     };
     assert!(commands("env").contains(&"cuship prune env --link-duplicates -o OUT/".into()));
     assert!(!commands("env.zip").concat().contains("--link-duplicates"));

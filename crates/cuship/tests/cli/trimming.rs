@@ -134,11 +134,17 @@ fn each_exact_saving_is_what_its_command_saves() {
     let report = scratch.json("cuship size a-1-py3-none-any.whl");
     let removals: Vec<_> = list(&report["savings"])
         .iter()
-        .filter(|saving| text(&saving["how"]).contains("--remove")).collect();
+        .filter(|saving| text(&saving["how"]).contains("--remove"))
+        .collect();
     assert_eq!(removals.len(), 2);
     for saving in removals {
-        let pattern = if text(&saving["how"]).contains("*.a") { "*.a" } else { "*.h" };
-        let done = &scratch.json(&format!("cuship prune *.whl --remove '{pattern}' -n"))["inputs"][0];
+        let pattern = if text(&saving["how"]).contains("*.a") {
+            "*.a"
+        } else {
+            "*.h"
+        };
+        let done =
+            &scratch.json(&format!("cuship prune *.whl --remove '{pattern}' -n"))["inputs"][0];
         assert_eq!(
             saving["bytes"],
             done["size_before"].as_u64().unwrap() - done["size_after"].as_u64().unwrap()
