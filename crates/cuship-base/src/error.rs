@@ -14,6 +14,8 @@ pub type Result<T, E = Fault> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The system could not read or write a file.
     Io,
+    /// A server or a store does not have what was asked for.
+    NotFound,
     /// An input is truncated, or is not what it claims to be.
     Damaged,
     /// An input may be sound, but cuship cannot do this to it.
@@ -93,7 +95,11 @@ impl Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof, Unsupported};
-        let kind = match error.kind() {
+        if let Some(fault) = error.get_ref().and_then(|cause| cause.downcast_ref::<Self>()) {
+// A reader of ours has passed it through a library.
+return fault.clone();
+}
+let kind = match error.kind() {
             _ if error.raw_os_error().is_some() => ErrorKind::Io,
             Unsupported => ErrorKind::Unsupported,
             // These are what decoders report.

@@ -86,7 +86,7 @@ impl Root {
                 text.len(),
             );
             source.add(&text)?;
-            let name = repository.names().map(|(name, _)| name);
+            let name = repository.name();
             return Ok(Self {
                 descriptor,
                 names: vec![name.as_deref().map(annotations_for).unwrap_or_default()],

@@ -78,7 +78,7 @@ impl Sink {
             Store::Archive(path) => Self::Archive(path.clone()),
             Store::Registry(reference) => Self::Registry(Box::new(Repository::connect(
                 reference,
-                options.trust(),
+                &options.trust,
                 true,
             )?)),
         })
@@ -139,13 +139,14 @@ impl Delivery<'_> {
                 .source
                 .repository()
                 .filter(|_| old.iter().any(|old| old.digest == blob.digest));
-            if !repository.has_or_mounts(digest, origin).map_err(failed)? {
+            if !repository.has(digest).map_err(failed)?
+                && !origin.is_some_and(|origin| repository.mounts(digest, origin))
+            {
                 self.progress.expect(blob.size);
                 repository
-                    .upload(digest, self.source.blob(blob)?, |bytes| {
-                        self.progress.advance(bytes)
-                    })
+                    .upload(digest, &self.source.blob(blob)?)
                     .map_err(failed)?;
+                self.progress.advance(blob.size);
             }
         }
         Ok(())

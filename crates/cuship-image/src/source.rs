@@ -50,7 +50,7 @@ impl Source {
                 Origin::Archive(Tar::of_unpacked(data, compression, &budget)?)
             }
             Store::Registry(reference) => {
-                let repository = Repository::connect(reference, options.trust(), false)?;
+                let repository = Repository::connect(reference, &options.trust, false)?;
                 Origin::Registry(Box::new(repository))
             }
         };
@@ -139,7 +139,11 @@ impl Source {
                         .file()
                         .write_all(&repository.manifest(Some(digest))?)?;
                 } else {
-                    repository.download(digest, descriptor.size, staged.file(), advance)?;
+                    io::copy(
+                        &mut repository.download(digest, descriptor.size),
+                        &mut staged.file(),
+                    )?;
+                    advance(descriptor.size);
                 }
                 staged.map()?.into()
             }

@@ -1,83 +1,146 @@
 //! What went wrong with a request, whether to try it again, and how to say so without a secret.
-//!
-//! The client's own messages hold URLs, whose queries may be signed, and whatever a server sent.
 
-use std::time::Duration;
+use std::io::Read;
+use std::time::{Duration, SystemTime};
 
 use cuship_base::{ErrorKind, Fault, damaged};
-use oci_client::errors::{OciDistributionError as ClientError, OciErrorCode};
+use reqwest::StatusCode;
+use reqwest::blocking::Response;
+use reqwest::header::RETRY_AFTER;
 
 const MOST_RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const FIRST_PAUSE_WHEN_THROTTLED: Duration = Duration::from_secs(2);
-/// How many characters of a server's answer are repeated.
-const LONGEST_QUOTE: usize = 200;
-
-const UNAUTHORIZED: u16 = 401;
-const FORBIDDEN: u16 = 403;
-const NOT_FOUND: u16 = 404;
-const REQUEST_TIMEOUT: u16 = 408;
-const TOO_MANY_REQUESTS: u16 = 429;
+/// A server that asks for a longer wait has a quota that has run out.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// How many bytes of a server's answer are repeated.
+const LONGEST_QUOTE: u64 = 200;
 
 /// How one attempt ended.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    Passing(String),
-    Throttled,
+    /// With how long to wait before the first retry, and whether the server has asked for just that.
+    Passing {
+        cause: String,
+        pause: Duration,
+        is_asked: bool,
+    },
     Unauthorized,
     NotFound,
     Damaged(String),
     Final(String),
-    Io(std::io::Error),
+}
+
+/// Runs `attempt` until it works or is not worth repeating.
+pub(crate) fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    for retries in 0..MOST_RETRIES {
+        match attempt() {
+            Err(Failure::Passing {
+                cause,
+                pause,
+                is_asked: true,
+            }) if pause > LONGEST_PAUSE => {
+                return Err(Failure::Final(format!(
+                    "{cause}; it asks to wait for {} s",
+                    pause.as_secs()
+                )));
+            }
+            Err(Failure::Passing {
+                pause, is_asked, ..
+            }) => std::thread::sleep(if is_asked {
+                pause
+            } else {
+                pause * 2u32.pow(retries)
+            }),
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    let until_date = || {
+        Some(
+            httpdate::parse_http_date(value)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    value
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
+}
+
+/// A response that tells of success, or else what `server` has answered.
+pub(crate) fn succeeded(response: Response, server: &str) -> Result<Response, Failure> {
+    let (status, asked) = (response.status(), retry_after(&response));
+    if status.is_success() {
+        return Ok(response);
+    }
+    let mut quote = Vec::new();
+    let _ = response.take(LONGEST_QUOTE).read_to_end(&mut quote);
+    let cause = format!(
+        "{server} answered {} {}",
+        status.as_u16(),
+        String::from_utf8_lossy(&quote).trim()
+    )
+    .trim_end()
+    .to_owned();
+    let passing = |cause, pause| Failure::Passing {
+        cause,
+        pause: asked.unwrap_or(pause),
+        is_asked: asked.is_some(),
+    };
+    Err(match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Failure::Unauthorized,
+        StatusCode::NOT_FOUND => Failure::NotFound,
+        StatusCode::TOO_MANY_REQUESTS => passing(
+            format!("{server} answered 429, too many requests"),
+            FIRST_PAUSE_WHEN_THROTTLED,
+        ),
+        _ if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
+            passing(cause, FIRST_PAUSE)
+        }
+        _ => Failure::Final(cause),
+    })
+}
+
+/// `false` where the answer was that there is no such thing.
+pub(crate) fn exists<T>(result: Result<T, Failure>) -> Result<bool, Failure> {
+    match result {
+        Err(Failure::NotFound) => Ok(false),
+        result => result.map(|_| true),
+    }
 }
 
 impl Failure {
-    pub(crate) fn of_status(status: u16, body: &str) -> Self {
-        let quote: String = body.trim().chars().take(LONGEST_QUOTE).collect();
-        let message = format!("the registry answered {status} {quote}")
-            .trim_end()
-            .to_owned();
-        match status {
-            UNAUTHORIZED | FORBIDDEN => Self::Unauthorized,
-            NOT_FOUND => Self::NotFound,
-            TOO_MANY_REQUESTS => Self::Throttled,
-            REQUEST_TIMEOUT | 500.. => Self::Passing(message),
-            _ => Self::Final(message),
+    pub(crate) fn dropped(cause: &str) -> Self {
+        Self::Passing {
+            cause: format!("the connection failed: {cause}"),
+            pause: FIRST_PAUSE,
+            is_asked: false,
         }
     }
 
-    /// How long to wait after this many retries. `None` if it is time to give up.
-    pub(crate) fn pause(&self, retries: u32) -> Option<Duration> {
-        let first = match self {
-            _ if retries >= MOST_RETRIES => return None,
-            Self::Passing(_) => FIRST_PAUSE,
-            Self::Throttled => FIRST_PAUSE_WHEN_THROTTLED,
-            _ => return None,
-        };
-        Some(first * 2u32.pow(retries))
-    }
-
     /// `denial` is what to say if access was denied.
-    pub(crate) fn into_error(self, denial: &str, secret: Option<&str>) -> Fault {
-        let clean = |text: String| match secret {
-            Some(secret) if !secret.is_empty() => text.replace(secret, "***"),
-            _ => text,
-        };
-        let attempts = MOST_RETRIES + 1;
+    pub(crate) fn into_fault(self, denial: &str) -> Fault {
         match self {
-            Self::Passing(cause) => refused(format!("{} ({attempts} attempts)", clean(cause))),
-            Self::Throttled => refused(format!(
-                "the registry answered 429, too many requests ({attempts} attempts); try again later"
-            )),
-            Self::Unauthorized => refused(denial.to_owned()),
-            Self::NotFound => refused("the registry does not have it".into()),
-            Self::Damaged(cause) => damaged(clean(cause)),
-            Self::Final(cause) => refused(clean(cause)),
-            Self::Io(error) => error.into(),
+            Self::Passing { cause, .. } => {
+                ErrorKind::Io.because(format!("{cause} ({} attempts)", MOST_RETRIES + 1))
+            }
+            Self::Unauthorized => ErrorKind::Io.because(denial),
+            Self::NotFound => ErrorKind::NotFound.because("the server does not have it"),
+            Self::Damaged(cause) => damaged(cause),
+            Self::Final(cause) => ErrorKind::Io.because(cause),
         }
     }
 }
 
+/// The client's own messages hold URLs, whose queries may be signed.
 pub(crate) fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
@@ -88,48 +151,12 @@ pub(crate) fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> Strin
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        match error.status() {
-            Some(status) => Self::of_status(status.as_u16(), ""),
-            None if error.is_builder() || error.is_redirect() => Self::Final(root_cause(&error)),
-            None => Self::Passing(format!("the connection failed: {}", root_cause(&error))),
+        match root_cause(&error) {
+            cause if cause.contains("certificate") => Self::Final(format!(
+                "{cause}; SSL_CERT_FILE can name the certificate of a private authority"
+            )),
+            cause if error.is_builder() || error.is_redirect() => Self::Final(cause),
+            cause => Self::dropped(&cause),
         }
     }
-}
-
-impl From<ClientError> for Failure {
-    fn from(error: ClientError) -> Self {
-        match error {
-            ClientError::RequestError(error) => error.into(),
-            ClientError::ServerError { code, message, .. } => Self::of_status(code, &message),
-            ClientError::UnauthorizedError { .. } | ClientError::AuthenticationFailure(_) => {
-                Self::Unauthorized
-            }
-            ClientError::ImageManifestNotFoundError(_) => Self::NotFound,
-            ClientError::DigestError(error) => {
-                Self::Damaged(format!("its digest is wrong: {error}"))
-            }
-            ClientError::RegistryTokenDecodeError(_) => {
-                Self::Final("the token service gave no token".into())
-            }
-            ClientError::RegistryError { envelope, .. } => {
-                match envelope.errors.first().map(|error| &error.code) {
-                    Some(OciErrorCode::Toomanyrequests) => Self::Throttled,
-                    Some(OciErrorCode::Unauthorized | OciErrorCode::Denied) => Self::Unauthorized,
-                    Some(
-                        OciErrorCode::BlobUnknown
-                        | OciErrorCode::ManifestUnknown
-                        | OciErrorCode::NameUnknown
-                        | OciErrorCode::NotFound,
-                    ) => Self::NotFound,
-                    _ => Self::Final(envelope.to_string().chars().take(LONGEST_QUOTE).collect()),
-                }
-            }
-            other => Self::Final(other.to_string()),
-        }
-    }
-}
-
-/// The registry could not be reached, or said no.
-pub(crate) fn refused(message: String) -> Fault {
-    ErrorKind::Io.because(message)
 }

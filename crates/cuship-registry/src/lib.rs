@@ -1,26 +1,30 @@
-//! A blocking client for one repository of a container registry.
+//! A blocking client for one repository of a container registry, and for plain downloads.
 //!
-//! `oci-client` speaks the protocol. This crate adds Docker's credentials, a check on where they
-//! go, retries, and errors that are safe to print. It is a part of cuship, and has no stable API.
+//! It follows the OCI distribution specification, and skopeo where that is silent. Its errors are safe
+//! to print. The protocol is spoken here because oci-client hides a response's headers and status,
+//! which retries and mounts need, and panics on registries that answer as ECR does.
 
-#![doc(hidden)]
-
+mod client;
 mod credentials;
+mod download;
 mod failure;
-mod handshake;
 mod repository;
+mod session;
+mod tls;
 
-use cuship_base::Fault;
-use failure::refused;
+use cuship_base::{Fault, invalid};
+use oci_spec::distribution::Reference;
+
+pub use download::{Download, Web};
 pub use repository::Repository;
 
 /// How far a registry is trusted.
-#[derive(Debug, Clone, Copy)]
-pub struct Trust<'t> {
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Trust {
     /// Whether it may be reached without TLS.
     pub plain_http: bool,
     /// Hosts outside its own domain to which it may send us with our credentials.
-    pub token_hosts: &'t [String],
+    pub token_hosts: Vec<String>,
 }
 
 /// An image's name with all that Docker leaves out, such as `docker.io/library/app:latest`.
@@ -28,9 +32,9 @@ pub fn full_name(name: &str) -> Result<String, Fault> {
     Ok(parse_reference(name)?.whole())
 }
 
-fn parse_reference(name: &str) -> Result<oci_client::Reference, Fault> {
+fn parse_reference(name: &str) -> Result<Reference, Fault> {
     name.parse().map_err(|error| {
-        refused(format!(
+        invalid(format!(
             "not an image reference such as docker://HOST/NAME:TAG: {error}"
         ))
     })

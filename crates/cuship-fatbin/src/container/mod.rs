@@ -345,11 +345,6 @@ impl<'a> Entry<'a> {
         (!text.is_empty()).then_some(text)
     }
 
-    /// Whether the headers agree in everything but the fields for compression.
-    pub fn same_header_but_for_codec(&self, other: &Self) -> bool {
-        let as_if_raw = |entry: &Self| entry.header_for(Codec::None, 0, 0, 0);
-        self.is_repackable() && other.is_repackable() && as_if_raw(self) == as_if_raw(other)
-    }
 
     /// This entry with its unpacked `image` stored by `codec`; `level` is zstd's.
     pub fn repack(&self, image: &[u8], codec: Codec, level: i32) -> Result<Vec<u8>, Error> {
