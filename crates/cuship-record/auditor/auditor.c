@@ -11,6 +11,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "machine.h"
 #include "table.h"
@@ -20,7 +21,10 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum purpose { NOTE_CALL, WATCH_START, UNDO_TRAMPOLINE };
+enum purpose { NOTE_CALL, WATCH_START, GROW_STACK, UNDO_TRAMPOLINE };
+
+// The room for thread-local variables that src/recorder.rs asks for. glibc takes it from each thread's stack.
+#define STATIC_TLS_RESERVE 131072
 
 struct call {
   uintptr_t next, target;
@@ -90,23 +94,72 @@ __attribute__((used)) static void before_call(struct call *call, uintptr_t *argu
     case WATCH_START:
       before_start(call->subject, arguments);
       break;
+    case GROW_STACK:
+      arguments[1] += STATIC_TLS_RESERVE;
+      break;
     case UNDO_TRAMPOLINE:
       arguments[0] = target_of(arguments[0]);
   }
 }
 
-// Every library calls these from its constructors, whether or not it is in use.
-static int is_runtime(const char *name) {
-  static const char STARTS[][16] = {"libc.so", "libc-2.", "libm.so", "libdl.so", "librt.so", "libpthread.so",
-                                    "ld-linux", "libstdc++", "libgcc_s", "libc++", "linux-vdso"};
-  for (size_t index = 0; index < sizeof STARTS / sizeof *STARTS; index++)
-    if (starts_with(name, STARTS[index])) return 1;
+// The lists that src/names.rs reads too.
+#define TEXT_FILE(name) \
+  __asm__(".pushsection .rodata\n" #name ": .incbin \"auditor/" #name ".txt\"\n.byte 0\n.popsection"); \
+  extern const char name[] __attribute__((visibility("hidden")))
+TEXT_FILE(runtimes);
+TEXT_FILE(effects);
+
+// Where the rest of `name` starts, if it starts with a line of `list`.
+static const char *after_line_of(const char *list, const char *name) {
+  while (*list) {
+    const char *rest = name;
+    while (*list == *rest) list++, rest++;
+    if (*list == '\n') return rest;
+    while (*list++ != '\n') {}
+  }
   return 0;
+}
+
+// Sends every reference to a few of the C library's functions through a trampoline. The loader tells an
+// auditor only of calls through a PLT, so the library's own table of symbols is changed.
+static void intercept(struct link_map *library) {
+  Elf64_Sym *symbol = 0;
+  const char *names = 0;
+  for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
+    if (entry->d_tag == DT_SYMTAB) symbol = (Elf64_Sym *)entry->d_un.d_ptr;
+    if (entry->d_tag == DT_STRTAB) names = (const char *)entry->d_un.d_ptr;
+  }
+  // The table lies in the first segment.
+  const Elf64_Phdr *segment = (const Elf64_Phdr *)(library->l_addr + ((const Elf64_Ehdr *)library->l_addr)->e_phoff);
+  while (segment->p_type != PT_LOAD) segment++;
+  long size = (uintptr_t)names - library->l_addr, protection = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+  if (size < 0 || size > (long)segment->p_memsz || kernel(SYS_mprotect, library->l_addr, size, PROT_READ | PROT_WRITE, 0, 0)) {
+    table->lost_something = 1;
+    return;
+  }
+  for (; (const char *)(symbol + 1) <= names; symbol++) {
+    if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
+    const char *name = names + symbol->st_name;
+    uintptr_t target = library->l_addr + symbol->st_value;
+    if (equals(name, "getenv")) program_getenv = (void *)target;
+    const struct starter *starter = starter_named(name);
+    if (!starter && !equals(name, "pthread_attr_setstacksize")) continue;
+    uintptr_t made = trampoline_to(target, starter ? WATCH_START : GROW_STACK, NOBODY, starter);
+    if (made) symbol->st_value = made - library->l_addr;
+    else table->lost_something = 1;
+  }
+  kernel(SYS_mprotect, library->l_addr, size, protection, 0, 0);
 }
 
 // src/unseen.rs has the same list.
 static int registers_device_code(const char *name) {
   return starts_with(name, "__cudaRegister") || starts_with(name, "__cudaUnregister") || starts_with(name, "__cudaInitModule");
+}
+
+// An inline function of C++'s library, whose first copy serves all files. To call it tells no one anything.
+static int is_standard_copy(const Elf64_Sym *symbol, const char *name) {
+  int is_standard = starts_with(name, "_ZNSt") || starts_with(name, "_ZNKSt") || starts_with(name, "_ZSt") || starts_with(name, "_ZN9__gnu_cxx");
+  return is_standard && ELF64_ST_BIND(symbol->st_info) == STB_WEAK;
 }
 
 EXPORTED unsigned la_version(unsigned version) {
@@ -124,9 +177,9 @@ EXPORTED unsigned la_objopen(struct link_map *library, Lmid_t namespace, uintptr
     if (*at == '/') name = at + 1;
   struct row *row = row_of_file(*name ? library->l_name : "/proc/self/exe");
   row->is_loaded = 1;
-  if (is_runtime(name)) row->is_runtime = 1;
+  if (after_line_of(runtimes, name)) row->is_runtime = 1;
   if (starts_with(name, "libcuda.so")) row->is_driver = 1;
-  if (namespace == LM_ID_BASE && starts_with(name, "libc.so")) find_getenv(library);
+  if (namespace == LM_ID_BASE && (starts_with(name, "libc.so") || starts_with(name, "libpthread.so"))) intercept(library);
   *cookie = (uintptr_t)row;
   return LA_FLG_BINDTO | LA_FLG_BINDFROM;
 }
@@ -141,14 +194,12 @@ EXPORTED uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *fr
   *flags |= LA_SYMB_NOPLTENTER | LA_SYMB_NOPLTEXIT;
   if (!target || !is_row(*to_cookie) || *from_cookie == *to_cookie) return target;
   if (to->is_runtime) {
-    const struct starter *starter = starter_named(name);
     // A library may find its own directory from the address of a function.
-    if (!starter && !starts_with(name, "dladdr")) return target;
-    made = trampoline_to(target, starter ? WATCH_START : UNDO_TRAMPOLINE, NOBODY, starter);
-    if (!made) table->lost_something = 1;
-    return made ? made : target;
+    if (starts_with(name, "dladdr")) return trampoline_to(target, UNDO_TRAMPOLINE, NOBODY, 0) ?: target;
+    const char *rest = after_line_of(effects, name);
+    if (!rest || *rest) return target;
   }
-  uint32_t from = is_row(*from_cookie) && !registers_device_code(name) ? (struct row *)*from_cookie - table->row : NOBODY;
+  uint32_t from = is_row(*from_cookie) && !registers_device_code(name) && !is_standard_copy(symbol, name) ? (struct row *)*from_cookie - table->row : NOBODY;
   int type = ELF64_ST_TYPE(symbol->st_info);
   int is_function = type == STT_FUNC || type == STT_GNU_IFUNC || !(*flags & LA_SYMB_DLSYM);
   if (to->is_driver) target = (uintptr_t)watched_function(name, (void *)target);

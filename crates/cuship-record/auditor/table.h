@@ -6,7 +6,7 @@
 
 struct row {
   uint8_t is_loaded, is_called, calls_out, is_unseen_program, is_runtime, is_driver;
-  uint8_t is_ready, unused;
+  uint8_t is_ready, is_started;
   char path[ROW_SIZE - 8];
 };
 
@@ -17,8 +17,8 @@ struct table {
   struct row row[MOST_ROWS];
 };
 
-// cuship writes the table's path over this text.
-static volatile char table_path[ROW_SIZE] = "@TABLE_PATH@";
+// cuship writes the paths over these texts.
+static volatile char table_path[64] = "@TABLE_PATH@", auditor_path[64] = "@AUDITOR_PATH@";
 static struct table *table;
 
 static int starts_with(const char *text, const char *start) {
@@ -40,6 +40,8 @@ static void open_table(void) {
   // The mapping keeps the lock, by which cuship knows that a process is still running.
   kernel(SYS_flock, file, LOCK_SH, 0, 0, 0);
   table = map(sizeof *table, MAP_SHARED, file);
+  // Under a limit on its addresses, a process may have no room for it.
+  if (!table) kernel(SYS_pwrite64, file, (long)"\1", 1, offsetof(struct table, lost_something), 0);
   kernel(SYS_close, file, 0, 0, 0, 0);
 }
 

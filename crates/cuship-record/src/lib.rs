@@ -4,11 +4,13 @@
 //! processes writes to one shared table. Afterwards the table becomes a [`Recording`].
 
 mod identity;
+mod names;
 mod recorder;
 mod recording;
 mod table;
 mod unseen;
 
 pub use identity::identity;
+pub use names::{EFFECTS, is_runtime};
 pub use recorder::Recorder;
 pub use recording::{Ending, Library, Recording, Use};

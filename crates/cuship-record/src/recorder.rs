@@ -3,28 +3,38 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use cuship_disk::Mapped;
-use cuship_elf::{Elf, PT_INTERP};
+use cuship_elf::Elf;
 use rayon::prelude::*;
-use tempfile::TempDir;
 
 use crate::table::{self, Row, Table};
 use crate::unseen::{Loaded, assumed_used};
 use crate::{Ending, Library, Recording, Use, identity};
 
 const AUDITOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/auditor.so"));
-const PLACEHOLDER: &[u8] = b"@TABLE_PATH@";
 
-/// An auditor and its table, in a temporary directory.
+/// An auditor and its table. Both are files in memory, which no cleaning of a directory can take away.
 pub struct Recorder {
-    _directory: TempDir,
+    _auditor_file: File,
     auditor: PathBuf,
     table: File,
+}
+
+/// With the path by which other processes can open it.
+fn file_in_memory() -> io::Result<(File, PathBuf)> {
+    let file = File::from(rustix::fs::memfd_create(
+        "cuship-record",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
+    let path = fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.as_raw_fd()));
+    Ok((file, path))
 }
 
 impl Recorder {
@@ -34,26 +44,22 @@ impl Recorder {
     }
 
     /// With another build of `auditor/auditor.c`, such as one for an emulated processor.
-    pub fn with_auditor(auditor: &[u8]) -> io::Result<Self> {
-        /// glibc passes over a longer path in `LD_AUDIT` without a word.
-        const LONGEST_PATH: usize = 250;
-        let directory = tempfile::tempdir_in(std::env::temp_dir().canonicalize()?)?;
-        let table_path = directory.path().join("cuship-record");
-        let path = table_path.as_os_str().as_bytes();
-        if path.len() > LONGEST_PATH || path.contains(&b':') {
-            return Err(io::Error::other(
-                "TMPDIR is too long for LD_AUDIT, or holds a colon",
-            ));
-        }
-        let table = File::create_new(&table_path)?;
+    pub fn with_auditor(code: &[u8]) -> io::Result<Self> {
+        let ((table, table_path), (mut file, auditor)) = (file_in_memory()?, file_in_memory()?);
         table.set_len(table::SIZE)?;
-        let mut bytes = auditor.to_vec();
-        let start = memchr::memmem::find(auditor, PLACEHOLDER).ok_or(io::ErrorKind::InvalidData)?;
-        bytes[start..][..path.len()].copy_from_slice(path);
-        let auditor = table_path.with_extension("so");
-        fs::write(&auditor, bytes)?;
+        let mut bytes = code.to_vec();
+        for (placeholder, path) in [("@TABLE_PATH@", &table_path), ("@AUDITOR_PATH@", &auditor)] {
+            let (start, path) = (
+                memchr::memmem::find(code, placeholder.as_bytes())
+                    .ok_or(io::ErrorKind::InvalidData)?,
+                path.as_os_str().as_bytes(),
+            );
+            bytes[start..][..placeholder.len()].fill(0);
+            bytes[start..][..path.len()].copy_from_slice(path);
+        }
+        file.write_all(&bytes)?;
         Ok(Self {
-            _directory: directory,
+            _auditor_file: file,
             auditor,
             table,
         })
@@ -68,6 +74,7 @@ impl Recorder {
         }
         command.env("LD_AUDIT", list);
         // With an auditor, glibc sizes static thread-local storage before it knows the libraries.
+        // The auditor adds as much to the stacks of threads.
         let mut tunables = OsString::from("glibc.rtld.optional_static_tls=131072");
         if let Some(others) = std::env::var_os("GLIBC_TUNABLES") {
             tunables.push(":");
@@ -76,35 +83,62 @@ impl Recorder {
         command.env("GLIBC_TUNABLES", tunables);
     }
 
-    /// To be called once the command has ended.
-    pub fn finish(self, program: String, status: ExitStatus) -> io::Result<Recording> {
+    /// To be called once the command has ended. `was_stopped` tells whether someone had asked it to.
+    pub fn finish(
+        self,
+        program: &Path,
+        status: ExitStatus,
+        was_stopped: bool,
+    ) -> io::Result<Recording> {
         let has_ended = self.wait_for_children();
         let table = Table::read(&self.table)?;
-        let mut recording = Recording::empty(program, Ending::of(status));
+        let mut recording = Recording::empty(file_name(program), Ending::of(status, was_stopped));
         let called_driver = table.rows.iter().any(|row| row.is_driver && row.is_called);
         recording.used_gpu = table.driver_started || (called_driver && !table.driver_failed);
         recording.libraries = libraries(&table);
         let gaps = [
             (
-                table.rows.is_empty(),
-                "no process loaded the recorder: the command is static, set-user-ID or not for glibc, or TMPDIR forbids running code",
-            ),
-            (
                 !has_ended,
                 "some of its processes were still running when it ended",
             ),
-            (table.lost_something, "the recorder ran out of room"),
+            (
+                table.lost_something,
+                "the recorder ran out of room, as it does under `ulimit -v`",
+            ),
         ];
         recording
             .incomplete
             .extend(gaps.iter().filter(|gap| gap.0).map(|gap| gap.1.to_owned()));
-        for row in table
+
+        let is_known = |path: &Path| {
+            table
+                .rows
+                .iter()
+                .any(|row| row.is_loaded && row.path == path)
+        };
+        let started = table
             .rows
             .iter()
-            .filter(|row| row.is_unseen_program && may_load_libraries(&row.path))
+            .filter(|row| row.is_started)
+            .map(|row| row.path.as_path())
+            .chain([program]);
+        for path in started
+            .filter_map(locate)
+            .filter(|path| !is_known(path) && is_compiled(path))
         {
             recording.incomplete.push(format!(
-                "{} was started with an environment that lacks LD_AUDIT",
+                "{} cannot be recorded: it is static, set-user-ID or not for this glibc",
+                file_name(&path)
+            ));
+        }
+        // A search of the `PATH` tries programs that do not exist.
+        for row in table.rows.iter().filter(|row| {
+            row.is_unseen_program
+                && !is_harmless(&row.path)
+                && (row.path.is_relative() || row.path.exists())
+        }) {
+            recording.incomplete.push(format!(
+                "{} was started without LD_AUDIT, or as another user",
                 file_name(&row.path)
             ));
         }
@@ -135,20 +169,27 @@ fn file_name(path: &Path) -> String {
         .into_owned()
 }
 
-/// A search of the `PATH` tries programs that do not exist.
-fn may_load_libraries(program: &Path) -> bool {
-    // Python runs it without an environment. It is static, but some systems wrap it in a script.
-    if program.ends_with("ldconfig") {
-        return false;
-    }
-    let Ok(data) = Mapped::open(program) else {
-        return !program.is_absolute() || program.exists();
+/// The real path of a program, as a shell would find it.
+fn locate(program: &Path) -> Option<PathBuf> {
+    let is_bare = program.parent() == Some(Path::new(""));
+    let directories = if is_bare {
+        std::env::split_paths(&std::env::var_os("PATH")?).collect()
+    } else {
+        vec![PathBuf::new()]
     };
-    let is_static = |elf: Elf| {
-        elf.segments.iter().all(|segment| segment.kind != PT_INTERP)
-            && elf.dynamic().soname.is_none()
-    };
-    !Elf::parse(&data).is_ok_and(is_static)
+    directories
+        .iter()
+        .find_map(|directory| directory.join(program).canonicalize().ok())
+}
+
+/// A script's interpreter speaks for it.
+fn is_compiled(program: &Path) -> bool {
+    !is_harmless(program) && Mapped::open(program).is_ok_and(|data| cuship_elf::is_elf(&data))
+}
+
+/// Python asks this static program for the paths of libraries, with no environment. It starts no other.
+fn is_harmless(program: &Path) -> bool {
+    file_name(program).starts_with("ldconfig")
 }
 
 fn libraries(table: &Table) -> Vec<Library> {

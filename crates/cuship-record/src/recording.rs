@@ -2,10 +2,8 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 
-use cuship_disk::read_text;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -65,9 +63,11 @@ pub enum Use {
 }
 
 impl Ending {
-    pub(crate) fn of(status: ExitStatus) -> Self {
-        /// SIGHUP, SIGINT, SIGKILL and SIGTERM.
-        const STOPS: [i32; 4] = [1, 2, 9, 15];
+    pub(crate) fn of(status: ExitStatus, was_stopped: bool) -> Self {
+        /// SIGHUP, SIGINT and SIGTERM.
+        const STOPS: [i32; 3] = [1, 2, 15];
+        /// The kernel sends it too, when memory runs out.
+        const SIGKILL: i32 = 9;
         /// A shell whose child died of a signal exits with this plus its number.
         const SIGNAL_STATUS_BASE: i32 = 128;
         let signal = status
@@ -75,7 +75,9 @@ impl Ending {
             .or(status.code().map(|code| code - SIGNAL_STATUS_BASE));
         if status.success() {
             Self::Succeeded
-        } else if signal.is_some_and(|signal| STOPS.contains(&signal)) {
+        } else if signal
+            .is_some_and(|signal| STOPS.contains(&signal) || (signal == SIGKILL && was_stopped))
+        {
             Self::Stopped
         } else {
             Self::Failed
@@ -96,21 +98,21 @@ impl Recording {
     }
 
     /// Reads what [`Self::to_json`] gave.
-    pub fn load(path: &Path) -> io::Result<Self> {
+    pub fn parse(text: &str) -> cuship_base::Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             usage_version: u32,
         }
-        let text = read_text(path)?;
+
         let damaged =
-            |error| io::Error::other(format!("not a recording from `cuship record`: {error}"));
-        let Versioned { usage_version } = serde_json::from_str(&text).map_err(damaged)?;
+            |error| cuship_base::damaged(format!("not a recording from `cuship record`: {error}"));
+        let Versioned { usage_version } = serde_json::from_str(text).map_err(damaged)?;
         if usage_version > VERSION {
-            return Err(io::Error::other(format!(
+            return Err(cuship_base::unsupported(format!(
                 "a recording of version {usage_version} needs a newer cuship"
             )));
         }
-        serde_json::from_str(&text).map_err(damaged)
+        serde_json::from_str(text).map_err(damaged)
     }
 
     /// The contents of its file.

@@ -30,6 +30,7 @@ pub(crate) struct Row {
     pub is_unseen_program: bool,
     pub is_runtime: bool,
     pub is_driver: bool,
+    pub is_started: bool,
 }
 
 impl Table {
@@ -66,7 +67,7 @@ impl Row {
             is_runtime,
             is_driver,
             is_ready,
-            _,
+            is_started,
         ] = flags.map(|flag| flag != 0);
         is_ready.then_some(Self {
             path: OsStr::from_bytes(path.split(|&byte| byte == 0).next()?).into(),
@@ -76,6 +77,7 @@ impl Row {
             is_unseen_program,
             is_runtime,
             is_driver,
+            is_started,
         })
     }
 }

@@ -9,6 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use crate::signals;
@@ -26,6 +27,13 @@ const PASSED_ON: [c_int; 6] = [
 static CHILD: AtomicI32 = AtomicI32::new(0);
 /// A signal that came when there was no child.
 static PENDING: AtomicI32 = AtomicI32::new(0);
+
+static WAS_ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
+
+/// Whether a signal has come with which people stop a program.
+pub(crate) fn was_asked_to_stop() -> bool {
+    WAS_ASKED_TO_STOP.load(Ordering::SeqCst)
+}
 
 /// Waits for the command, and passes on the signals that are sent to cuship meanwhile. The program
 /// must have one thread.
@@ -55,6 +63,10 @@ fn send(signal: c_int) {
 extern "C" fn pass_on(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`.
     let is_from_terminal = unsafe { (*info).si_code } == libc::SI_KERNEL;
+    WAS_ASKED_TO_STOP.fetch_or(
+        [libc::SIGHUP, libc::SIGINT, libc::SIGTERM].contains(&signal),
+        Ordering::SeqCst,
+    );
     // A key reaches the child by itself, and many servers take a second Ctrl-C as an order to abort.
     if !(is_from_terminal && [libc::SIGINT, libc::SIGQUIT].contains(&signal)) {
         send(signal);

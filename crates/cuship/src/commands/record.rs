@@ -57,8 +57,7 @@ impl Args {
                 });
             }
         };
-        let name = program.file_name().unwrap_or_default().to_string_lossy();
-        let recording = recorder.finish(name.into_owned(), status)?;
+        let recording = recorder.finish(program, status, child::was_asked_to_stop())?;
         Generated::Recording
             .write(&self.output, recording.to_json()?.as_bytes())
             .with_context(shown)?;
@@ -69,11 +68,13 @@ impl Args {
 
 fn describe(recording: &Recording, path: &str) {
     for why in &recording.incomplete {
-        render::warning(format!("the recording is incomplete: {why}"));
+        render::warning(format!(
+            "the recording is incomplete, so prune will refuse it: {why}"
+        ));
     }
     if recording.ending == Ending::Failed {
         render::warning(
-            "the command failed, so prune will refuse this recording; if it fails only when recorded, see docs/workloads.md",
+            "the command failed or was killed, so prune will refuse this recording; if it fails only when recorded, see docs/workloads.md",
         );
     } else if !recording.used_gpu {
         render::warning("the command used no GPU, so prune will refuse this recording");

@@ -77,7 +77,8 @@ pub(crate) fn print(text: &str) -> Result<()> {
 
 fn message(level: &str, text: impl Display) {
     let lines: Vec<_> = text.to_string().lines().map(printable).collect();
-    let _ = writeln!(io::stderr(), "{level}: {}", lines.join("\n  "));
+    // A CI system takes a line that starts with `::` for a command, however far it is indented.
+    let _ = writeln!(io::stderr(), "{level}: {}", lines.join("\n  | "));
 }
 
 pub(crate) fn error(text: impl Display) {
