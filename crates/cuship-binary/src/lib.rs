@@ -36,7 +36,7 @@ pub use recipe::Recipe;
 pub use rewrite::{Edits, Hold, Rewritten};
 pub use splice::Splice;
 pub use strip::{Stripped, is_strippable, strip};
-pub use stub::{Stub, stub};
+pub use stub::{Need, Restoring, Stub, stub};
 
 /// The magic number of the wrapper that nvcc puts in front of its pointer to a fatbin.
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;

@@ -9,6 +9,8 @@ use crate::{
 
 /// The section that marks a stub.
 pub const STUB_SECTION: &str = ".cuship_stub";
+/// The section with the ticket of a stub that can restore its library.
+pub const TICKET_SECTION: &str = ".cuship_spare";
 
 const DT_NULL: u64 = 0;
 const DT_NEEDED: u64 = 1;
@@ -20,6 +22,7 @@ const DT_FLAGS: u64 = 30;
 const DT_FLAGS_1: u64 = 0x6fff_fffb;
 
 const DF_BIND_NOW: u64 = 8;
+const DF_STATIC_TLS: u64 = 0x10;
 const DF_1_NOW: u64 = 1;
 const DF_1_NODEFLIB: u64 = 0x800;
 
@@ -60,6 +63,8 @@ pub struct Dynamic {
     pub runpath: Option<String>,
     /// Whether it was linked with `-z now`, so that no function is bound lazily.
     pub binds_now: bool,
+    /// Whether its thread-local variables must lie in the small block that each thread starts with.
+    pub has_static_tls: bool,
     /// Whether it was linked with `-z nodefaultlib`.
     pub skips_default_directories: bool,
 }
@@ -140,7 +145,10 @@ impl<'a> Elf<'a> {
                 DT_RPATH => dynamic.rpath = Some(text()),
                 DT_RUNPATH => dynamic.runpath = Some(text()),
                 DT_BIND_NOW => dynamic.binds_now = true,
-                DT_FLAGS => dynamic.binds_now |= entry.value & DF_BIND_NOW != 0,
+                DT_FLAGS => {
+                    dynamic.binds_now |= entry.value & DF_BIND_NOW != 0;
+                    dynamic.has_static_tls = entry.value & DF_STATIC_TLS != 0;
+                }
                 DT_FLAGS_1 => {
                     dynamic.binds_now |= entry.value & DF_1_NOW != 0;
                     dynamic.skips_default_directories = entry.value & DF_1_NODEFLIB != 0;
@@ -155,6 +163,23 @@ impl<'a> Elf<'a> {
     pub fn stub_of(&self) -> Option<String> {
         let section = self.section_named(STUB_SECTION)?;
         Some(String::from_utf8_lossy(self.contents(section)).into_owned())
+    }
+
+    /// If it is a stub that can restore its library, what it knows of that.
+    pub fn ticket(&self) -> Option<String> {
+        let text = self.contents(self.section_named(TICKET_SECTION)?);
+        Some(String::from_utf8_lossy(string(text, 0)).into_owned())
+    }
+
+    /// Whether a symbol that it defines is code, and not a variable.
+    pub fn is_function(&self, symbol: &Symbol) -> bool {
+        let is_in_code = || {
+            self.sections
+                .get(usize::from(symbol.shndx))
+                .is_some_and(crate::Section::is_code)
+        };
+        matches!(symbol.kind(), crate::STT_FUNC | crate::STT_GNU_IFUNC)
+            || (symbol.kind() == crate::STT_NOTYPE && is_in_code())
     }
 
     /// The dynamic symbols that are not local, in the order of their table.

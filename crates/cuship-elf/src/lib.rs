@@ -19,7 +19,7 @@ mod records;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use dynamic::{Dynamic, Lookup, STUB_SECTION, SymbolVersion, VersionedSymbol};
+pub use dynamic::{Dynamic, Lookup, STUB_SECTION, SymbolVersion, TICKET_SECTION, VersionedSymbol};
 pub use records::*;
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]

@@ -285,3 +285,19 @@ pub const STT_FILE: u8 = 4;
 
 /// Neither hidden nor protected: a global symbol is exported, and can be interposed.
 pub const STV_DEFAULT: u8 = 0;
+/// A symbol of no stated kind, such as a label in assembly.
+pub const STT_NOTYPE: u8 = 0;
+/// A thread-local variable.
+pub const STT_TLS: u8 = 6;
+/// A function that the loader calls to learn the symbol's address.
+pub const STT_GNU_IFUNC: u8 = 10;
+/// The section index of a symbol that is no more than its value.
+pub const SHN_ABS: u16 = 0xfff1;
+/// The pattern of a thread's variables.
+pub const PT_TLS: u32 = 7;
+/// A segment whose flags tell whether the stack must be executable.
+pub const PT_GNU_STACK: u32 = 0x6474_e551;
+/// An executable segment.
+pub const PF_X: u32 = 1;
+/// A writable segment.
+pub const PF_W: u32 = 2;

@@ -1,21 +1,25 @@
-//! Laying a stub's parts out as an ELF file: one segment for the code and the tables, and one for `.dynamic`.
+//! Laying a stub's parts out as an ELF file: one segment for the code and the tables, and one for what is written to.
 
+use super::Body;
+use crate::Error;
+use cuship_elf::Elf;
 use cuship_elf::{self as elf, Dyn, Header, Record, Section, Segment, Symbol};
 
 use super::tables::{Strings, bytes_of};
 
-/// The first three parts have to be added in this order.
+/// The first two parts have to be added in this order.
 const STRINGS_SECTION: u32 = 1;
 pub(super) const CODE_SECTION: u16 = 2;
-const SYMBOLS_SECTION: u32 = 3;
 
 const SEGMENTS: usize = 4;
+const HEADERS_SIZE: usize = Header::SIZE + SEGMENTS * Segment::SIZE;
 const ALIGNMENT: usize = 16;
-/// The largest on any host. `.dynamic` is loaded this far above its offset.
-const PAGE: u64 = 65536;
-const PT_GNU_STACK: u32 = 0x6474_e551;
-const PF_X: u32 = 1;
-const PF_W: u32 = 2;
+/// The largest on any host.
+const PAGE: usize = 65536;
+/// The writable segment starts with the three words that the loader fills in any file that binds functions
+/// lazily, and one that nothing reads.
+const UNREAD_WORD: usize = 24;
+const VARIABLES: usize = 32;
 
 pub(super) enum Part {
     Strings,
@@ -25,33 +29,56 @@ pub(super) enum Part {
     VersionIndices,
     /// With their number.
     Versions(u32),
+    NeededVersions(u32),
+    Relocations,
+    CallRelocations,
+    Constants,
+    Ticket,
+    Variables,
     Dynamic,
     Identity,
     SectionNames,
 }
 
 pub(super) struct File {
+    /// The address of the writable segment. Code refers to that before its own size is known.
+    pub writable: usize,
     bytes: Vec<u8>,
     sections: Vec<Section>,
     names: Strings,
 }
 
 impl File {
-    pub(super) fn new() -> Self {
+    /// The code and the tables may take up to `room` bytes.
+    pub(super) fn new(room: usize) -> Self {
         Self {
-            bytes: vec![0; Header::SIZE + SEGMENTS * Segment::SIZE],
+            writable: room.next_multiple_of(PAGE),
+            bytes: vec![0; HEADERS_SIZE],
             sections: vec![Section::read(&[0; Section::SIZE])],
             names: Strings::new(),
         }
+    }
+
+    pub(super) fn unread_word(&self) -> usize {
+        self.writable + UNREAD_WORD
+    }
+
+    pub(super) fn variables(&self) -> usize {
+        self.writable + VARIABLES
     }
 
     pub(super) fn next_offset(&self) -> usize {
         self.bytes.len().next_multiple_of(ALIGNMENT)
     }
 
-    /// Returns its offset, which is also its address.
+    /// Returns its offset, which for all that is not written to is also its address.
     pub(super) fn add(&mut self, part: Part, contents: &[u8]) -> usize {
-        let loaded = elf::SHF_ALLOC;
+        let (loaded, writable) = (elf::SHF_ALLOC, elf::SHF_ALLOC | elf::SHF_WRITE);
+        let symbols = self
+            .sections
+            .iter()
+            .position(|section| section.kind == elf::SHT_DYNSYM)
+            .unwrap_or(0) as u32;
         let (name, kind, flags, link, info, entsize) = match part {
             Part::Strings => (".dynstr", elf::SHT_STRTAB, loaded, 0, 0, 0),
             Part::Code => (
@@ -62,6 +89,8 @@ impl File {
                 0,
                 0,
             ),
+            Part::Constants => (".rodata", elf::SHT_PROGBITS, loaded, 0, 0, 0),
+            Part::Ticket => (elf::TICKET_SECTION, elf::SHT_PROGBITS, loaded, 0, 0, 0),
             Part::Symbols => (
                 ".dynsym",
                 elf::SHT_DYNSYM,
@@ -70,19 +99,12 @@ impl File {
                 1,
                 Symbol::SIZE,
             ),
-            Part::Hash => (
-                ".hash",
-                elf::SHT_HASH,
-                loaded,
-                SYMBOLS_SECTION,
-                0,
-                u32::SIZE,
-            ),
+            Part::Hash => (".hash", elf::SHT_HASH, loaded, symbols, 0, u32::SIZE),
             Part::VersionIndices => (
                 ".gnu.version",
                 elf::SHT_GNU_VERSYM,
                 loaded,
-                SYMBOLS_SECTION,
+                symbols,
                 0,
                 u16::SIZE,
             ),
@@ -94,10 +116,35 @@ impl File {
                 count,
                 0,
             ),
+            Part::NeededVersions(count) => (
+                ".gnu.version_r",
+                elf::SHT_GNU_VERNEED,
+                loaded,
+                STRINGS_SECTION,
+                count,
+                0,
+            ),
+            Part::Relocations => (
+                ".rela.dyn",
+                elf::SHT_RELA,
+                loaded,
+                symbols,
+                0,
+                elf::Rela::SIZE,
+            ),
+            Part::CallRelocations => (
+                ".rela.plt",
+                elf::SHT_RELA,
+                loaded,
+                symbols,
+                0,
+                elf::Rela::SIZE,
+            ),
+            Part::Variables => (".data", elf::SHT_PROGBITS, writable, 0, 0, 0),
             Part::Dynamic => (
                 ".dynamic",
                 elf::SHT_DYNAMIC,
-                loaded | elf::SHF_WRITE,
+                writable,
                 STRINGS_SECTION,
                 0,
                 Dyn::SIZE,
@@ -118,11 +165,7 @@ impl File {
             name,
             kind,
             flags,
-            addr: match part {
-                Part::Dynamic => offset as u64 + PAGE,
-                Part::Identity | Part::SectionNames => 0,
-                _ => offset as u64,
-            },
+            addr: if flags == 0 { 0 } else { offset as u64 },
             offset: offset as u64,
             size: (self.bytes.len() - offset) as u64,
             link,
@@ -133,36 +176,87 @@ impl File {
         offset
     }
 
-    pub(super) fn finish(mut self, original: &Header, dynamic: &[u8], identity: &str) -> Vec<u8> {
+    pub(super) fn finish(
+        mut self,
+        original: &Elf,
+        dynamic: &[u8],
+        body: &Body,
+        identity: &str,
+    ) -> Result<Vec<u8>, Error> {
         const EI_OSABI: usize = 7;
         /// Tools know indirect functions only in such a file.
         const ELFOSABI_GNU: u8 = 3;
-        let start = self.add(Part::Dynamic, dynamic) as u64;
+        let constant = self.next_offset();
+        let first_written = self.writable;
+        if constant > first_written {
+            return Err(Error::Unsupported(
+                "its stub would be larger than planned".into(),
+            ));
+        }
+        let start = constant.next_multiple_of(page_of(original));
+        self.bytes.resize(start, 0);
+        self.add(
+            Part::Variables,
+            &[&[0; VARIABLES], &body.variables[..], &vec![0; body.zeros]].concat(),
+        );
+        let dynamic_start = self.add(Part::Dynamic, dynamic);
+        let address = |offset: usize| offset - start + first_written;
+        self.sections
+            .iter_mut()
+            .rev()
+            .take(2)
+            .for_each(|section| section.addr = address(section.offset as usize) as u64);
+        let end = self.bytes.len();
         self.add(Part::Identity, identity.as_bytes());
         self.add(Part::SectionNames, &[]);
-        let segment = |kind, flags, offset, vaddr, size, align| Segment {
-            kind,
-            flags,
-            offset,
-            vaddr,
-            paddr: vaddr,
-            filesz: size,
-            memsz: size,
-            align,
+
+        let segment = |kind, flags, offset: usize, vaddr: usize, size: usize, align: usize| {
+            let [offset, vaddr, size, align] =
+                [offset, vaddr, size, align].map(|number| number as u64);
+            Segment {
+                kind,
+                flags,
+                offset,
+                vaddr,
+                paddr: vaddr,
+                filesz: size,
+                memsz: size,
+                align,
+            }
         };
-        let (writable, size) = (elf::PF_R | PF_W, dynamic.len() as u64);
+        let writable = elf::PF_R | elf::PF_W;
+        // Newer releases of glibc refuse a library that asks for an executable stack.
+        let stack = original
+            .segments
+            .iter()
+            .find(|segment| segment.kind == elf::PT_GNU_STACK)
+            .map_or(writable, |stack| stack.flags);
         let segments: [Segment; SEGMENTS] = [
-            segment(elf::PT_LOAD, elf::PF_R | PF_X, 0, 0, start, PAGE),
-            segment(elf::PT_LOAD, writable, start, start + PAGE, size, PAGE),
+            segment(
+                elf::PT_LOAD,
+                elf::PF_R | elf::PF_X,
+                0,
+                0,
+                constant,
+                page_of(original),
+            ),
+            segment(
+                elf::PT_LOAD,
+                writable,
+                start,
+                first_written,
+                end - start,
+                page_of(original),
+            ),
             segment(
                 elf::PT_DYNAMIC,
                 writable,
-                start,
-                start + PAGE,
-                size,
-                ALIGNMENT as u64,
+                dynamic_start,
+                address(dynamic_start),
+                dynamic.len(),
+                ALIGNMENT,
             ),
-            segment(PT_GNU_STACK, writable, 0, 0, 0, ALIGNMENT as u64),
+            segment(elf::PT_GNU_STACK, stack, 0, 0, 0, ALIGNMENT),
         ];
         let mut header = Header {
             entry: 0,
@@ -171,13 +265,21 @@ impl File {
             shoff: self.next_offset() as u64,
             shnum: self.sections.len() as u16,
             shstrndx: self.sections.len() as u16 - 1,
-            ..*original
+            ..original.header
         };
         header.ident[EI_OSABI] = ELFOSABI_GNU;
-        let headers = [header.bytes(), &bytes_of(&segments)].concat();
-        self.bytes[..headers.len()].copy_from_slice(&headers);
+        self.bytes[..HEADERS_SIZE]
+            .copy_from_slice(&[header.bytes(), &bytes_of(&segments)].concat());
         self.bytes.resize(self.next_offset(), 0);
         self.bytes.extend(bytes_of(&self.sections));
-        self.bytes
+        Ok(self.bytes)
+    }
+}
+
+fn page_of(original: &Elf) -> usize {
+    if original.header.machine == elf::EM_X86_64 {
+        4096
+    } else {
+        PAGE
     }
 }

@@ -1,36 +1,51 @@
-//! Writing a tiny library that the loader takes for another, and that stops the process when it is needed.
+//! Writing a tiny library that the loader takes for another.
 //!
-//! Each function leads to a message. A variable cannot, so it becomes an indirect function, which the
-//! loader calls as soon as anything refers to it.
+//! It has the same names, needs and imports, so it loads exactly where the original would. Each function
+//! leads to an entry, which either stops the process or restores the library. A variable cannot be called,
+//! so it becomes an indirect function, whose entry the loader calls as soon as anything refers to it.
 
 mod code;
 mod file;
+mod interface;
+mod restoring;
+mod stopping;
 mod tables;
 
-use std::ops::Range;
-
-use cuship_elf::{self as elf, Dyn, Elf, Symbol, VersionedSymbol};
+use cuship_elf::{self as elf, Dyn, Elf, Rela};
 use object::elf as abi;
 
 use crate::{Cpu, Error};
-use code::Code;
 use file::{File, Part};
-use tables::{Strings, bytes_of, hash_table, version_definitions};
+use interface::Interface;
+use tables::{Strings, bytes_of};
 
-const SHN_ABS: u16 = 0xfff1;
-const STB_GLOBAL: u8 = 1;
-const STT_GNU_IFUNC: u8 = 10;
-const UNVERSIONED: u16 = 1;
-const VERSYM_HIDDEN: u16 = 0x8000;
+pub use restoring::Restoring;
 
 /// What a stub is to say and do.
 pub struct Stub<'a> {
     /// That of the library that it replaces.
     pub identity: &'a str,
-    /// The texts before and after the name of a symbol.
-    pub message: [&'a str; 2],
-    /// If it is to stop as soon as it is loaded, the text to put between those.
-    pub on_load: Option<&'a str>,
+    /// Whether to export this instance of a C++ template or inline function. The loader would bind other
+    /// files to it in place of their own copies, so it should be only those that some file lacks.
+    pub exports_copy: &'a dyn Fn(&[u8]) -> bool,
+    pub need: Need<'a>,
+}
+
+/// What happens when a stub is needed.
+pub enum Need<'a> {
+    /// With the texts before and after the name of the symbol.
+    Stop([&'a str; 2]),
+    Restore(Restoring<'a>),
+}
+
+/// The code of a stub, once it is in its file.
+struct Body {
+    /// Where the entry for the first export is. The others follow it.
+    entries: usize,
+    constructor: Option<usize>,
+    /// What the writable segment starts with, and how many zeros follow that.
+    variables: Vec<u8>,
+    zeros: usize,
 }
 
 /// The stub for a shared library.
@@ -40,71 +55,42 @@ pub fn stub(original: &Elf, cpu: Cpu, stub: &Stub) -> Result<Vec<u8>, Error> {
             "stubs are written for x86-64 and aarch64 only".into(),
         ));
     }
-    let mut exports = original.dynamic_symbols();
-    // The loader would bind other files to these in place of their own copies.
-    exports.retain(|symbol| !symbol.is_import() && !symbol.is_shared_by_cpp());
-    let defined = original
-        .symbol_versions()
-        .into_iter()
-        .filter(|version| version.library.is_none());
-    let versions: Vec<&[u8]> = defined.map(|version| version.name).collect();
-
+    let own_imports = if matches!(stub.need, Need::Restore(_)) {
+        &restoring::IMPORTS[..]
+    } else {
+        &[]
+    };
     let mut strings = Strings::new();
-    let names: Vec<Range<usize>> = exports
-        .iter()
-        .map(|symbol| strings.add(symbol.name))
-        .collect();
-    let [before, after] = stub.message.map(|text| strings.add(text.as_bytes()));
-    let on_load = stub.on_load.map(|text| strings.add(text.as_bytes()));
-    let definitions = version_definitions(&versions, &mut strings);
-    let mut dynamic = names_for_loader(original, stub, &mut strings);
+    let interface = Interface::of(original, stub.exports_copy, own_imports, &mut strings);
+    let mut dynamic = names_for_loader(original, &stub.need, &mut strings);
 
-    let mut file = File::new();
+    /// Generous bounds for the tables and the code of each symbol, and for all else.
+    const ROOM_FOR_SYMBOL: usize = 128;
+    const ROOM_FOR_REST: usize = 2 << 20;
+    let mut file = File::new(
+        strings.0.len()
+            + ROOM_FOR_SYMBOL * (interface.imports.len() + interface.exports.len())
+            + ROOM_FOR_REST,
+    );
     let texts = file.add(Part::Strings, &strings.0);
-    let in_file = |text: Range<usize>| texts + text.start..texts + text.end;
-    let mut code = Code::new(cpu, file.next_offset(), in_file(before), in_file(after));
-    let mut symbols = vec![Symbol {
-        name: 0,
-        info: 0,
-        other: 0,
-        shndx: 0,
-        value: 0,
-        size: 0,
-    }];
-    for (export, name) in exports.iter().zip(names) {
-        symbols.push(stand_in(
-            export,
-            name.start as u32,
-            code.entry(in_file(name)),
-        ));
-    }
-    dynamic.extend(on_load.map(|text| entry(abi::DT_INIT, code.entry(in_file(text)).start)));
-    file.add(Part::Code, &code.bytes);
-
-    let names: Vec<&[u8]> = exports.iter().map(|symbol| symbol.name).collect();
+    let body = match &stub.need {
+        Need::Stop(message) => stopping::add(&mut file, cpu, &interface, texts, *message),
+        Need::Restore(how) => restoring::add(&mut file, cpu, &interface, texts, how)?,
+    };
     dynamic.extend([
         entry(abi::DT_STRTAB, texts),
         entry(abi::DT_STRSZ, strings.0.len()),
-        entry(abi::DT_SYMTAB, file.add(Part::Symbols, &bytes_of(&symbols))),
-        entry(abi::DT_SYMENT, size_of::<Symbol>()),
-        entry(abi::DT_HASH, file.add(Part::Hash, &hash_table(&names))),
     ]);
-    if !versions.is_empty() {
-        let indices = version_indices(&exports, &versions);
-        dynamic.extend([
-            entry(
-                abi::DT_VERSYM,
-                file.add(Part::VersionIndices, &bytes_of(&indices)),
-            ),
-            entry(
-                abi::DT_VERDEF,
-                file.add(Part::Versions(versions.len() as u32), &definitions),
-            ),
-            entry(abi::DT_VERDEFNUM, versions.len()),
-        ]);
-    }
+    dynamic.extend(body.constructor.map(|address| entry(abi::DT_INIT, address)));
+    dynamic.extend(interface.add_tables(&mut file, body.entries));
+    dynamic.extend(add_relocations(
+        &mut file,
+        cpu,
+        &interface,
+        own_imports.len(),
+    ));
     dynamic.push(entry(abi::DT_NULL, 0));
-    Ok(file.finish(&original.header, &bytes_of(&dynamic), stub.identity))
+    file.finish(original, &bytes_of(&dynamic), &body, stub.identity)
 }
 
 fn entry(tag: abi::DynamicTag, value: usize) -> Dyn {
@@ -114,65 +100,89 @@ fn entry(tag: abi::DynamicTag, value: usize) -> Dyn {
     }
 }
 
-/// Other files may count on what the original loaded, so a stub that is loaded needs the same.
-fn names_for_loader(original: &Elf, stub: &Stub, strings: &mut Strings) -> Vec<Dyn> {
-    let dynamic = original.dynamic();
-    let needed = dynamic.needed.iter().filter(|_| stub.on_load.is_none());
+/// Other files may count on what the original loaded, so a stub needs the same.
+fn names_for_loader(original: &Elf, need: &Need, strings: &mut Strings) -> Vec<Dyn> {
+    const DF_1_NOW: usize = 1;
+    const DF_1_NODELETE: usize = 8;
+    let mut dynamic = original.dynamic();
+    let mut flags = if dynamic.binds_now { DF_1_NOW } else { 0 };
+    if matches!(need, Need::Restore(_)) {
+        // The library may be bound to its stub, and is never unloaded.
+        flags |= DF_1_NODELETE;
+        let lacking = restoring::LIBRARIES
+            .iter()
+            .map(ToString::to_string)
+            .filter(|name| !dynamic.needed.contains(name));
+        dynamic.needed.extend(lacking.collect::<Vec<_>>());
+    }
     let others = [
         (abi::DT_SONAME, &dynamic.soname),
         (abi::DT_RPATH, &dynamic.rpath),
         (abi::DT_RUNPATH, &dynamic.runpath),
     ];
-    (needed.map(|name| (abi::DT_NEEDED, name)))
+    let names = dynamic
+        .needed
+        .iter()
+        .map(|name| (abi::DT_NEEDED, name))
         .chain(
             others
                 .into_iter()
                 .filter_map(|(tag, text)| Some((tag, text.as_ref()?))),
-        )
-        .map(|(tag, text)| entry(tag, strings.add(text.as_bytes()).start))
-        .collect()
+        );
+    let entries = names.map(|(tag, text)| entry(tag, strings.add(text.as_bytes()).start));
+    entries.chain([entry(abi::DT_FLAGS_1, flags)]).collect()
 }
 
-fn stand_in(export: &VersionedSymbol, name: u32, code: Range<usize>) -> Symbol {
-    let old = export.symbol;
-    // Such as the name of a version, which is no more than its value.
-    if old.shndx == SHN_ABS {
-        return Symbol { name, ..old };
-    }
-    let kind = if matches!(old.kind(), elf::STT_FUNC | STT_GNU_IFUNC) {
-        elf::STT_FUNC
+/// The stub's own imports fill the first words of its variables. The original's are looked up at the same
+/// time as they were, so that a missing one fails alike, and all land in one word that nothing reads.
+fn add_relocations(
+    file: &mut File,
+    cpu: Cpu,
+    interface: &Interface,
+    own_imports: usize,
+) -> Vec<Dyn> {
+    const WORD: usize = size_of::<u64>();
+    let (address, jump_slot) = if cpu == Cpu::Aarch64 {
+        (abi::R_AARCH64_GLOB_DAT, abi::R_AARCH64_JUMP_SLOT)
     } else {
-        STT_GNU_IFUNC
+        (abi::R_X86_64_GLOB_DAT, abi::R_X86_64_JUMP_SLOT)
     };
-    let binding = if old.binding() == elf::STB_WEAK {
-        elf::STB_WEAK
-    } else {
-        STB_GLOBAL
-    };
-    Symbol {
-        name,
-        info: binding << 4 | kind,
-        other: old.other,
-        shndx: file::CODE_SECTION,
-        value: code.start as u64,
-        size: code.len() as u64,
-    }
-}
-
-fn version_indices(exports: &[VersionedSymbol], versions: &[&[u8]]) -> Vec<u16> {
-    let index_of = |symbol: &VersionedSymbol| {
-        // NVIDIA gives a version the name of the file, which is also the first one's.
-        let position = versions
-            .iter()
-            .rposition(|name| Some(*name) == symbol.version);
-        let index = position.map_or(UNVERSIONED, |position| position as u16 + 1);
-        if symbol.is_hidden {
-            index | VERSYM_HIDDEN
+    let (mut at_load, mut at_call) = (Vec::new(), Vec::new());
+    for (index, import) in interface.imports.iter().enumerate() {
+        let place = if index < own_imports {
+            file.variables() + index * WORD
         } else {
-            index
-        }
-    };
-    std::iter::once(0)
-        .chain(exports.iter().map(index_of))
-        .collect()
+            file.unread_word()
+        };
+        let (table, kind) = if import.lookup == elf::Lookup::AtLoad {
+            (&mut at_load, address)
+        } else {
+            (&mut at_call, jump_slot)
+        };
+        table.push(Rela {
+            offset: place as u64,
+            kind: kind.0,
+            symbol: index as u32 + 1,
+            addend: 0,
+        });
+    }
+    let mut dynamic = Vec::new();
+    if !at_load.is_empty() {
+        let table = bytes_of(&at_load);
+        dynamic.extend([
+            entry(abi::DT_RELA, file.add(Part::Relocations, &table)),
+            entry(abi::DT_RELASZ, table.len()),
+            entry(abi::DT_RELAENT, size_of::<Rela>()),
+        ]);
+    }
+    if !at_call.is_empty() {
+        let table = bytes_of(&at_call);
+        dynamic.extend([
+            entry(abi::DT_JMPREL, file.add(Part::CallRelocations, &table)),
+            entry(abi::DT_PLTRELSZ, table.len()),
+            entry(abi::DT_PLTREL, abi::DT_RELA.0 as usize),
+            entry(abi::DT_PLTGOT, file.writable),
+        ]);
+    }
+    dynamic
 }

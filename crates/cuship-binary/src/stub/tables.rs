@@ -1,10 +1,12 @@
 //! The tables through which the loader finds a stub's symbols.
 
+use cuship_elf::SymbolVersion;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuship_elf::Record;
 
-/// `.dynstr`, which also holds the texts of the message.
+/// `.dynstr`.
 pub(super) struct Strings(pub Vec<u8>);
 
 impl Strings {
@@ -65,4 +67,51 @@ pub(super) fn version_definitions(versions: &[&[u8]], strings: &mut Strings) -> 
         table.extend(bytes_of(&[strings.add(name).start as u32, 0]));
     }
     table
+}
+
+/// `.gnu.version_r`, with the number of its libraries. The versions get their indices from `first` on.
+pub(super) fn version_needs(
+    versions: &[SymbolVersion],
+    first: u16,
+    strings: &mut Strings,
+) -> (Vec<u8>, usize) {
+    /// Of both `Elf64_Verneed` and `Elf64_Vernaux`.
+    const RECORD_SIZE: u32 = 16;
+    const VER_NEED_CURRENT: u16 = 1;
+    const VER_FLG_WEAK: u16 = 2;
+    let mut libraries = BTreeMap::<_, Vec<_>>::new();
+    for (position, version) in versions.iter().enumerate() {
+        libraries
+            .entry(version.library.unwrap_or_default())
+            .or_default()
+            .push((first.wrapping_add(position as u16), version));
+    }
+    let mut table = Vec::new();
+    for (position, (library, versions)) in libraries.iter().enumerate() {
+        let next = if position + 1 == libraries.len() {
+            0
+        } else {
+            RECORD_SIZE * (versions.len() as u32 + 1)
+        };
+        table.extend(bytes_of(&[VER_NEED_CURRENT, versions.len() as u16]));
+        table.extend(bytes_of(&[
+            strings.add(library).start as u32,
+            RECORD_SIZE,
+            next,
+        ]));
+        for (position, (index, version)) in versions.iter().enumerate() {
+            let next = if position + 1 == versions.len() {
+                0
+            } else {
+                RECORD_SIZE
+            };
+            table.extend(bytes_of(&[object::elf::hash(version.name)]));
+            table.extend(bytes_of(&[
+                if version.is_weak { VER_FLG_WEAK } else { 0 },
+                *index,
+            ]));
+            table.extend(bytes_of(&[strings.add(version.name).start as u32, next]));
+        }
+    }
+    (table, libraries.len())
 }
