@@ -1,5 +1,6 @@
 //! Where files will run, and if not, why.
 
+use crate::stubs::Stubs;
 use std::collections::BTreeSet;
 
 use cuship_arch::select::{self, FUTURE_GPU};
@@ -31,6 +32,8 @@ pub struct Report {
     pub files: Vec<FileReport>,
     /// The records of earlier prunes.
     pub pruned: Vec<Note>,
+    #[serde(flatten)]
+    pub stubs: Stubs,
 }
 
 /// One file against every GPU.
@@ -127,7 +130,20 @@ impl Report {
                 .iter()
                 .flat_map(|input| input.pruned.clone())
                 .collect(),
+            stubs: Stubs::default(),
         }
+    }
+
+    /// Adds what the inputs' stubs depend on.
+    pub fn with_stubs(mut self, stubs: Stubs) -> Self {
+        for problem in &stubs.problems {
+            self.answer = Answer::Fails;
+            match self.diagnosis {
+                None => self.diagnosis = Some(problem.clone()),
+                Some(_) => self.other_causes.push(problem.clone()),
+            }
+        }
+        Self { stubs, ..self }
     }
 
     /// Whether each file that the program depends on has machine code for every GPU, or else each file for some GPU.

@@ -12,7 +12,9 @@ pub mod doctor;
 mod interchangeable;
 pub mod loader;
 pub mod optional;
+mod stubs;
 
 pub use assessment::{Assessment, DeviceFile, Diagnosis, Effects, Judgement, Packages};
 pub use copies::copies_in;
 pub use interchangeable::interchangeable;
+pub use stubs::Stubs;

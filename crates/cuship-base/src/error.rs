@@ -95,11 +95,14 @@ impl Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof, Unsupported};
-        if let Some(fault) = error.get_ref().and_then(|cause| cause.downcast_ref::<Self>()) {
-// A reader of ours has passed it through a library.
-return fault.clone();
-}
-let kind = match error.kind() {
+        if let Some(fault) = error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Self>())
+        {
+            // A reader of ours has passed it through a library.
+            return fault.clone();
+        }
+        let kind = match error.kind() {
             _ if error.raw_os_error().is_some() => ErrorKind::Io,
             Unsupported => ErrorKind::Unsupported,
             // These are what decoders report.

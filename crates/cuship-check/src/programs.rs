@@ -59,7 +59,7 @@ pub(crate) fn find(binaries: &mut Vec<Checked>, config: &Config) -> (Vec<Program
     for patterns in &config.linked_together {
         let is_member = |&index: &usize| {
             binaries[index].file.format == Format::Object
-                && patterns.matches(&binaries[index].full_path())
+                && patterns.matches(binaries[index].full_path())
         };
         let members: Vec<usize> = (0..binaries.len()).filter(is_member).collect();
         in_a_target.extend(&members);

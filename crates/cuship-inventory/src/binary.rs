@@ -1,5 +1,6 @@
 //! Describing one binary.
 
+use crate::linkage::Symbols;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
@@ -17,7 +18,7 @@ use crate::parts;
 
 impl File {
     /// Only what the dynamic loader reads of it.
-    pub(crate) fn of_linkage(binary: &Binary, path: &Path) -> Self {
+    pub(crate) fn of_linkage(binary: &Binary, path: &Path, options: &ReadOptions) -> Self {
         let linked = binary.objects.first().filter(|_| binary.format.is_linked());
         let elf = linked.and_then(|object| object.elf());
         let dynamic = elf.as_ref().map(|elf| elf.dynamic()).unwrap_or_default();
@@ -35,6 +36,11 @@ impl File {
             size: binary.data.len() as u64,
             format: binary.format,
             cpu: binary.cpu(),
+            ticket: elf.as_ref().and_then(Elf::ticket),
+            symbols: elf
+                .as_ref()
+                .filter(|_| options.reads_symbols)
+                .map(|elf| Symbols::of(elf, binary.format != Format::SharedLibrary).into()),
             is_stub: elf.is_some_and(|elf| elf.stub_of().is_some()),
             soname: dynamic.soname,
             needed: dynamic.needed,
@@ -63,7 +69,7 @@ impl File {
                 sections: object.sections.iter().map(section).collect(),
             }
         };
-        let file = Self::of_linkage(binary, path);
+        let file = Self::of_linkage(binary, path, options);
         let amd_code = binary.objects.iter().flat_map(|object| &object.amd_code);
         Self {
             amd_bytes: amd_code.map(|code| code.size).sum(),

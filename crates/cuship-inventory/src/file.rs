@@ -1,5 +1,6 @@
 //! What one file holds.
 
+use crate::linkage::Symbols;
 use cuship_arch::{Code, Version};
 use cuship_binary::{Cpu, FatbinId, Format, Role};
 use cuship_fatbin::{Codec, Linkage, Parts, Resources};
@@ -69,6 +70,12 @@ pub struct File {
     /// Whether `cuship prune --usage` put it in the place of a library.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stub: bool,
+    /// What such a stub knows of its library, if it can restore that from a store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+    /// Known for a linked file if the reader was asked for them.
+    #[serde(skip)]
+    pub symbols: Option<Box<Symbols>>,
     /// A hash of a binary's bytes, which tells identical copies. Known where kernels were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,

@@ -11,6 +11,7 @@ pub mod gpus;
 mod impostor;
 mod input;
 pub mod libraries;
+pub mod linkage;
 mod names;
 mod note;
 mod options;

@@ -26,6 +26,9 @@ pub struct Note {
     /// The libraries that were replaced with stubs.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stubs: BTreeSet<String>,
+    /// The stubs that a plan replaces with their libraries.
+    #[serde(skip)]
+    pub restored: BTreeSet<String>,
     /// The files that were optional on a kept GPU. A prune takes away the images that showed this.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub optional: BTreeMap<String, BTreeSet<Sm>>,
@@ -125,7 +128,7 @@ impl Note {
         let mut note = old.map(Self::parse).transpose()?.unwrap_or_default();
         note.prunes.extend_from_slice(&self.prunes);
         note.prunes.dedup();
-        note.stubs.extend(self.stubs.clone());
+        note.stubs = &(&note.stubs | &self.stubs) - &self.restored;
         for (name, gpus) in &self.optional {
             note.optional.entry(name.clone()).or_default().extend(gpus);
         }

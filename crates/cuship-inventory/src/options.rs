@@ -47,6 +47,8 @@ pub struct ReadOptions {
     pub images: ImageOptions,
     /// Whether to hash binaries at any depth, so that identical ones can be told.
     pub tells_copies: bool,
+    /// Whether to list what each linked file defines and refers to.
+    pub reads_symbols: bool,
 }
 
 impl Default for ReadOptions {
@@ -57,6 +59,7 @@ impl Default for ReadOptions {
             max_image_size: 1 << 30,
             progress: Arc::new(()),
             tells_copies: false,
+            reads_symbols: false,
             images: ImageOptions::default(),
         }
     }

@@ -284,8 +284,13 @@ impl<T: Send> Reader<'_, T> {
             let data = (rewrites && cuship_elf::is_elf(&head))
                 .then(|| volume.read(index).ok())
                 .flatten();
-            let file = data
-                .and_then(|data| Some(File::of_linkage(&Binary::read(&data).ok()?, &entry.path)));
+            let file = data.and_then(|data| {
+                Some(File::of_linkage(
+                    &Binary::read(&data).ok()?,
+                    &entry.path,
+                    self.options,
+                ))
+            });
             return Ok(file.map_or(Found::Plain, |file| Found::Binary(file.into(), None)));
         }
         let data = volume.read(index)?;

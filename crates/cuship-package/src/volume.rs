@@ -130,6 +130,12 @@ impl Changes {
     }
 }
 
+/// The mode of a file that is added to a volume.
+pub(crate) fn mode_for(contents: &[u8]) -> u32 {
+    let is_program = contents.starts_with(b"\x7fELF") || contents.starts_with(b"#!");
+    if is_program { 0o755 } else { 0o644 }
+}
+
 /// The index of the file at `path`.
 pub(crate) fn find(entries: &[Entry], path: &Path) -> Option<usize> {
     entries.iter().position(|entry| {

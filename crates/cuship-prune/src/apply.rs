@@ -51,9 +51,10 @@ pub(crate) fn apply(
         .map(|plan| Applier {
             plan,
             source,
+            policy,
             options,
             warnings,
-            failures: Mutex::default(),
+            failures: Mutex::new(plan.failures.clone()),
         })
         .collect();
     let writer = |tree| {
@@ -121,6 +122,7 @@ pub(crate) fn apply(
 struct Applier<'a> {
     plan: &'a Plan<'a>,
     source: &'a Source,
+    policy: &'a Policy,
     options: &'a ReadOptions,
     warnings: &'a Warnings,
     failures: Mutex<Vec<(Location, Fault)>>,
@@ -181,15 +183,26 @@ impl Applier<'_> {
                 .then(|| self.repack(&package, listing, changes, None, scratch))
                 .transpose();
         };
+        if let Some((restore, ticket)) = self.policy.restore.as_ref().zip(draft.restored.as_ref()) {
+            return restore.fetch(ticket, scratch).map(Some);
+        }
         let mut old = draft
             .original
             .clone()
             .map_or_else(|| volume.read(at.entry), Ok)?;
         let mut new = None;
-        for pass in &draft.passes {
+        let (stub, spares) = (self.plan.stub(at), self.policy.spares.as_ref());
+        // A library that is not kept in a store need not be pruned first.
+        for pass in draft
+            .passes
+            .iter()
+            .filter(|_| stub.is_none() || spares.is_some())
+        {
             old = new.insert(pass.carry_out(&old, scratch)?).map()?.into();
         }
-        Ok(new)
+        stub.map_or(Ok(new), |stub| {
+            stub.carry_out(&old, spares, scratch).map(Some)
+        })
     }
 
     /// The planned links whose two files are found to be equal. So far only a fast hash has said so.
@@ -212,6 +225,18 @@ impl Applier<'_> {
             .collect()
     }
 
+    /// To be asked once the rest is done, since a stub that could not be restored still needs its helper.
+    fn removals(&self, listing: usize) -> Vec<Location> {
+        let removed = self
+            .plan
+            .changes_in(listing)
+            .filter(|(_, step)| step.fate == Fate::Remove);
+        removed
+            .filter(|(_, step)| step.why != Why::HelperIsIdle || !self.has_failed())
+            .map(|(at, _)| at)
+            .collect()
+    }
+
     fn reopen(&self, name: &Path, data: Shared, scratch: &Path) -> Result<Package> {
         let kind = Kind::of(name, &data).ok_or_else(changed_kind)?;
         Package::open(
@@ -227,11 +252,7 @@ impl Applier<'_> {
     fn changes(&self, volume: &dyn Volume, listing: usize, scratch: &Path) -> Result<Changes> {
         let (mut changes, mut rewritten) = (Changes::default(), Vec::new());
         for (at, step) in self.plan.changes_in(listing) {
-            match step.fate {
-                Fate::Remove => _ = changes.edits.insert(at.entry, Edit::Remove),
-                Fate::Link => {}
-                _ => rewritten.push(at),
-            }
+            rewritten.extend(matches!(step.fate, Fate::Rewrite | Fate::Stub).then_some(at));
         }
         for (copy, original) in self.confirmed_links(volume, listing) {
             changes.edits.insert(copy.entry, Edit::Link(original.entry));
@@ -262,6 +283,14 @@ impl Applier<'_> {
                 None => continue,
             };
             changes.edits.insert(at.entry, Edit::Replace(contents));
+        }
+        changes.edits.extend(
+            self.removals(listing)
+                .iter()
+                .map(|at| (at.entry, Edit::Remove)),
+        );
+        for (path, helper) in self.plan.helpers_in(listing) {
+            changes.put(volume.entries(), path, helper.bytes.clone());
         }
         if let Some(planned) = self
             .plan
@@ -383,13 +412,18 @@ impl Applier<'_> {
     }
 
     /// For a directory or a single file. The order is such that a second run completes one that was
-    /// killed: the note comes before what it tells of, and the records forget a file before it goes.
+    /// killed: the note and the helper come before the stubs, and the records forget a file before it goes.
     fn tree(&self, writer: &Writer) -> Result<Applied, Error> {
         let (plan, is_lone) = (self.plan, self.source.container == Container::File);
         let fate = |entry: usize| plan.step(Location { listing: 0, entry }).fate;
         let stays = |entry: usize| fate(entry) != Fate::Remove;
         let mut errors = Vec::new();
         writer.begin(stays)?;
+        for (path, helper) in plan.helpers_in(0) {
+            writer
+                .add(path, &helper.bytes)
+                .at(&writer.output.join(path))?;
+        }
         let note_path = match plan.notes.get(&0) {
             Some(planned) => Some(writer.output.join(&planned.path)),
             None if is_lone => on_disk::note_directory_for(writer.output)
@@ -439,11 +473,7 @@ impl Applier<'_> {
         });
         errors.extend((!writer.in_place).then(write_note).flatten());
 
-        let removed: Vec<Location> = plan
-            .changes_in(0)
-            .map(|(at, _)| at)
-            .filter(|at| !stays(at.entry))
-            .collect();
+        let removed = self.removals(0);
         let mut states = BTreeMap::from_iter(
             plan.drafted()
                 .filter(|(_, file, _)| file.location.listing == 0)

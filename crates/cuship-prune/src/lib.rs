@@ -18,7 +18,7 @@ pub mod precompile;
 mod report;
 mod run;
 mod selection;
-mod usage;
+mod stubs;
 
 pub use compression::Compression;
 pub use destination::Destination;
@@ -27,4 +27,4 @@ pub use plan::{Fate, Why};
 pub use policy::{Caution, Policy};
 pub use report::{Outcome, Report, Shrunk};
 pub use run::prune;
-pub use usage::Usage;
+pub use stubs::{Restore, Spares, Usage};

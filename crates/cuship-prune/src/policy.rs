@@ -10,10 +10,10 @@ use cuship_inventory::gpus::known_gpus;
 
 use crate::compression::Compression;
 use crate::precompile::Precompile;
-use crate::usage::Usage;
+use crate::stubs::{Restore, Spares, Usage};
 
 /// What to keep. With neither GPUs nor targets, everything is kept.
-#[derive(Debug, Clone, Default)]
+#[derive(Default)]
 pub struct Policy {
     /// Keep what each of these would load.
     pub gpus: GpuSet,
@@ -39,6 +39,10 @@ pub struct Policy {
     pub remove: Patterns,
     /// Replace the CUDA libraries that this workload does not use with stubs.
     pub usage: Option<Usage>,
+    /// Keep those libraries, so that their stubs can restore them. Any large library may then go.
+    pub spares: Option<Spares>,
+    /// Replace stubs with their libraries.
+    pub restore: Option<Restore>,
     /// Add cubins where GPUs would load PTX.
     pub precompile: Option<Precompile>,
 }

@@ -1,5 +1,6 @@
 //! What a prune did, or would do.
 
+use crate::stubs::Obstacle;
 use cuship_arch::Sm;
 use cuship_base::{Error, file_name};
 use cuship_inventory::libraries::is_nvidias;
@@ -54,6 +55,12 @@ pub struct Report {
     pub files: Vec<FileReport>,
     /// The libraries that became stubs.
     pub stubs: Vec<Shrunk>,
+    /// The unused libraries that no stub could stand in for.
+    pub not_stubbed: Vec<NotStubbed>,
+    /// The stubs that became libraries again.
+    pub restored: Vec<Shrunk>,
+    /// The files that are new: the helpers of stubs.
+    pub added: Vec<Shrunk>,
     /// The files that lost their symbols, with their sizes after any pruning.
     pub stripped: Vec<Shrunk>,
     /// The files that were removed.
@@ -77,7 +84,14 @@ pub struct Report {
     pub errors: Vec<Error>,
 }
 
-/// A file that became smaller, or went.
+#[derive(Debug, Clone, Serialize)]
+pub struct NotStubbed {
+    pub name: String,
+    pub size: u64,
+    pub reason: Obstacle,
+}
+
+/// A file whose size changed.
 #[derive(Debug, Clone, Serialize)]
 pub struct Shrunk {
     /// Its path inside the input.
@@ -143,9 +157,11 @@ impl Report {
 
     /// Whether one of NVIDIA's libraries was pruned or stripped.
     pub fn changes_nvidias_libraries(&self) -> bool {
-        self.plan
-            .iter()
-            .any(|file| file.fate == Fate::Rewrite && is_nvidias(file_name(&file.name)))
+        self.plan.iter().any(|file| {
+            file.fate == Fate::Rewrite
+                && file.reason != Why::Restored
+                && is_nvidias(file_name(&file.name))
+        })
     }
 
     fn add_steps(&mut self, plan: &Plan, prefix: &str) {
@@ -189,6 +205,21 @@ impl Report {
     }
 
     fn add_files(&mut self, plan: &Plan, prefix: &str) {
+        for ((listing, path), helper) in &plan.helpers {
+            let (name, size_after) = (
+                format!(
+                    "{prefix}{}",
+                    plan.input.listings[*listing].prefix.join(path).display()
+                ),
+                helper.bytes.len() as u64,
+            );
+            self.size_after += size_after;
+            self.added.push(Shrunk {
+                name,
+                size_before: 0,
+                size_after,
+            });
+        }
         for file in plan
             .input
             .files
@@ -206,7 +237,11 @@ impl Report {
             let is_drafted =
                 matches!(step.fate, Fate::Rewrite | Fate::Stub) || step.why == Why::Untouched;
             let draft = plan.draft(file.location).filter(|_| is_drafted);
-            let size_after = draft.map_or(file.size, |draft| draft.size_after);
+            let size_after = plan
+                .stub(file.location)
+                .map(|stub| stub.size)
+                .or(draft.map(|draft| draft.size_after))
+                .unwrap_or(file.size);
             self.size_before += file.size;
             match step.fate {
                 Fate::Remove if file.hidden_by.is_some() => self.hidden_bytes_dropped += file.size,
@@ -215,8 +250,19 @@ impl Report {
                 Fate::Keep | Fate::Rewrite | Fate::Stub => self.size_after += size_after,
             }
             let Some(draft) = draft else { continue };
-            self.stubs
-                .extend(draft.is_stub.then(|| shrunk(file.size, size_after)));
+            if step.fate == Fate::Stub {
+                self.stubs.push(shrunk(file.size, size_after));
+                continue;
+            }
+            if let Some(&Err(reason)) = plan.stubs.get(&file.location) {
+                self.not_stubbed.push(NotStubbed {
+                    name: name(),
+                    size: size_after,
+                    reason,
+                });
+            }
+            self.restored
+                .extend(draft.restored.iter().map(|_| shrunk(file.size, size_after)));
             self.stripped.extend(
                 (draft.stripped > 0).then(|| shrunk(size_after + draft.stripped, size_after)),
             );

@@ -1,5 +1,6 @@
 //! A prune from start to end, as a list of phases.
 
+use crate::stubs;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -40,11 +41,24 @@ pub fn prune(
     policy.validate()?;
     let options = &ReadOptions {
         tells_copies: policy.link_duplicates || !policy.remove.is_empty(),
+        reads_symbols: policy.usage.is_some(),
         ..options.clone()
     };
     let mut routes = destination.routes(paths)?;
     let (mut jobs, mut outcome) = (Vec::new(), Outcome::default());
-    for route in routes.take() {
+    let to_read = routes.take();
+    if let Some(spares) = policy
+        .spares
+        .as_ref()
+        .filter(|_| !matches!(destination, Destination::Nowhere))
+    {
+        spares.open(
+            to_read
+                .iter()
+                .flat_map(|route| route.output.iter().chain([&route.input])),
+        )?;
+    }
+    for route in to_read {
         match read_job(route, destination, policy, options, paths.len() == 1) {
             Ok(job) => jobs.push(job),
             Err(error) => outcome.errors.push(error),
@@ -56,18 +70,24 @@ pub fn prune(
         }
     }
 
-    let mut plans = Vec::new();
-    for job in &jobs {
-        let exclude = options.exclude.with_paths_through(&job.route.input)?;
-        for (input, drafts) in &job.inputs {
-            plans.push(Plan::new(input, drafts, &job.route, policy, &exclude));
-        }
-    }
+    let inputs: Vec<_> = jobs.iter().flat_map(|job| &job.inputs).collect();
     let before = Assessment::new(
-        plans.iter().map(|plan| plan.input),
+        inputs.iter().map(|(input, _)| input),
         &policy.gpus,
         Input::place,
     );
+    let (mut plans, mut stubs) = (
+        Vec::new(),
+        stubs::choose(&inputs, &before.graph, policy).into_iter(),
+    );
+    for job in &jobs {
+        let exclude = options.exclude.with_paths_through(&job.route.input)?;
+        for ((input, drafts), stubs) in job.inputs.iter().zip(&mut stubs) {
+            plans.push(Plan::new(
+                input, drafts, stubs, &job.route, policy, &exclude,
+            ));
+        }
+    }
     crate::plan::add_notes(&mut plans, &before, policy);
 
     let (mut rest, mut admitted) = (&mut plans[..], Vec::new());

@@ -1,5 +1,6 @@
 //! What every command shares: global flags, settings and the progress bar.
 
+use cuship_registry::Trust;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -178,11 +179,7 @@ impl Context {
             .unwrap_or(options.limits.expansion);
         options.images.tag.clone_from(&flags.images.tag);
         options.images.platforms.clone_from(&flags.images.platform);
-        options.images.plain_http = flags.images.plain_http;
-        options
-            .images
-            .token_hosts
-            .clone_from(&flags.images.token_host);
+        options.images.trust = self.trust();
         let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(
             "{spinner} {wide_bar} {bytes}/{total_bytes}, {eta} left",
         )?);
@@ -229,6 +226,14 @@ impl Context {
         (!list.is_empty())
             .then(|| parse_gpus(list).context(origin))
             .transpose()
+    }
+
+    pub(crate) fn trust(&self) -> Trust {
+        let flags = &self.global.images;
+        Trust {
+            plain_http: flags.plain_http,
+            token_hosts: flags.token_host.clone(),
+        }
     }
 
     pub(crate) fn min_driver(&self, flag: Option<Driver>) -> Option<Driver> {

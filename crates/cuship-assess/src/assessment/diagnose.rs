@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::device_file::DeviceFile;
 use crate::coverage::{Answer, Cause, Need, Support};
 
-const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
+pub(super) const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
 
 /// One cause and one fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

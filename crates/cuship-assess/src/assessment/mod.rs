@@ -115,21 +115,39 @@ impl<'a> Assessment<'a> {
             notes: self.notes(&supports, &roles, &case),
             files: supports.into_iter().zip(roles).collect(),
         };
-        let stubs = stub_note(self.inputs.iter().flat_map(|input| &input.files));
-        match stubs {
-            Some(note) if self.files.is_empty() => {
-                judgement.answer = Answer::Fails;
-                judgement.causes.push(Diagnosis {
-                    cause: format!("no CUDA code is left: {note}"),
-                    symptom: "cuship: ... is a stub".into(),
-                    fix: "reinstall the original, and prune it with a recording that uses it"
+        let stubs = || {
+            self.inputs
+                .iter()
+                .flat_map(|input| &input.files)
+                .filter(|file| file.is_stub)
+        };
+        if self.files.is_empty()
+            && stubs().next().is_some()
+            && stubs().all(|file| file.ticket.is_none())
+        {
+            judgement.answer = Answer::Fails;
+            judgement.causes.push(Diagnosis {
+                cause:
+                    "no CUDA code is left, since `cuship prune --usage` replaced it all with stubs"
                         .into(),
-                });
-            }
-            _ => {
-                judgement.notes.extend(stubs);
-                self.add_amd_code(&mut judgement, &case);
-            }
+                symptom: "cuship: ... is a stub".into(),
+                fix: "reinstall the original, and prune it with a recording that uses it".into(),
+            });
+        } else if self.files.is_empty()
+            && let Some(note) = self
+                .inputs
+                .iter()
+                .flat_map(|input| &input.pruned)
+                .find(|note| !note.stubs.is_empty() && !note.kept(gpu))
+        {
+            judgement.answer = Answer::Fails;
+            judgement.causes.push(Diagnosis {
+                cause: format!("the libraries that its stubs restore were pruned for {note}"),
+                symptom: diagnose::NO_KERNEL_IMAGE.into(),
+                fix: "reinstall the original, and prune it again with this GPU in the list".into(),
+            });
+        } else {
+            self.add_amd_code(&mut judgement, &case);
         }
         if judgement.machine_fault.is_some() {
             judgement.answer = Answer::Fails;
@@ -249,20 +267,6 @@ impl<'a> Assessment<'a> {
             judgement.notes.push(format!("there is also {what}"));
         }
     }
-}
-
-pub(crate) fn stub_note<'f>(files: impl Iterator<Item = &'f File>) -> Option<String> {
-    let names: Vec<&str> = files
-        .filter(|file| file.is_stub)
-        .map(|file| cuship_base::file_name(&file.name))
-        .collect();
-    (!names.is_empty()).then(|| {
-        format!(
-            "`cuship prune --usage` left {}, and a program that needs one stops: {}",
-            plural(names.len(), "stub"),
-            first_few(&names, 8)
-        )
-    })
 }
 
 /// A few kernels compile in no time, unless they are much of what there is.

@@ -8,13 +8,14 @@ mod packages;
 mod report;
 mod wording;
 
+use crate::stubs::Stubs;
 use std::path::{Path, PathBuf};
 
 use cuship_base::{Error, invalid};
 use cuship_inventory::{Depth, Input, Opened, Purpose, ReadOptions, Source, container_of, read};
 use cuship_package::Container;
 
-use crate::assessment::{Assessment, stub_note};
+use crate::assessment::Assessment;
 use crate::coverage::Answer;
 use crate::loader::Machine;
 use crate::loader::root::Root;
@@ -27,7 +28,7 @@ pub fn examine(
     machine: &Machine,
     options: &ReadOptions,
 ) -> Result<Report, Error> {
-    let (mut report, mut here) = (Report::default(), Vec::new());
+    let (mut report, mut here, mut images) = (Report::default(), Vec::new(), Vec::new());
     for path in paths {
         if !matches!(
             container_of(path),
@@ -55,17 +56,21 @@ pub fn examine(
             };
             inside.set_loader_variables(&input.library_path, platform.variable("LD_PRELOAD"));
             examine_together(
-                &[input],
+                std::slice::from_ref(&input),
                 &[],
                 &Root::of_image(platform),
                 &inside,
                 &mut report,
             );
+            images.push(input);
         }
     }
     if !here.is_empty() {
         examine_together(&here, paths, &Root::of_this_machine(), machine, &mut report);
     }
+    here.append(&mut images);
+    report.stubs = Stubs::check(&here, &options.images.trust);
+    report.problems.extend_from_slice(&report.stubs.problems);
     if !report.problems.is_empty() {
         report.answer = Answer::Fails;
     }
@@ -86,7 +91,7 @@ fn examine_together(
         report.unread.extend_from_slice(&input.unread);
         for file in input.files.iter().filter(|file| !file.objects.is_empty()) {
             report.binaries += 1;
-            report.stubs.extend(file.is_stub.then(|| file.name.clone()));
+
             let path = || {
                 input
                     .on_disk(file)
@@ -96,10 +101,7 @@ fn examine_together(
         }
     }
     report.linked_files += linked.len();
-    // With a GPU, the assessment says it.
-    report.notes.extend(
-        stub_note(inputs.iter().flat_map(|input| &input.files)).filter(|_| machine.gpus.is_empty()),
-    );
+
     let at_first_use = entries::examine(root, named, &linked, machine, report);
     examine_gpus(inputs, machine, report);
     report.problems.extend(at_first_use);

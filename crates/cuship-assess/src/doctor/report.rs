@@ -1,5 +1,6 @@
 //! What doctor found.
 
+use crate::stubs::Stubs;
 use cuship_base::Error;
 use cuship_inventory::Unread;
 use serde::Serialize;
@@ -18,8 +19,8 @@ pub struct Report {
     pub cautions: Vec<Diagnosis>,
     /// What is unusual, but not known to do harm.
     pub notes: Vec<String>,
-    /// The libraries that `cuship prune --usage` replaced with stubs.
-    pub stubs: Vec<String>,
+    #[serde(flatten)]
+    pub stubs: Stubs,
     /// How many libraries and programs were examined.
     pub linked_files: usize,
     /// How many binaries of any kind were read.

@@ -137,7 +137,7 @@ impl LoadGraph {
     }
 
     /// All that is loaded with these files, directly or not.
-    pub(crate) fn loaded_by(&self, users: &[FileId]) -> BTreeSet<FileId> {
+    pub fn loaded_by(&self, users: &[FileId]) -> BTreeSet<FileId> {
         let (mut found, mut waiting) = (BTreeSet::new(), users.to_vec());
         while let Some(user) = waiting.pop() {
             let linked = self.edges_of(user).filter(|edge| !edge.is_opened_later);

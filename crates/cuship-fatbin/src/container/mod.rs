@@ -345,7 +345,6 @@ impl<'a> Entry<'a> {
         (!text.is_empty()).then_some(text)
     }
 
-
     /// This entry with its unpacked `image` stored by `codec`; `level` is zstd's.
     pub fn repack(&self, image: &[u8], codec: Codec, level: i32) -> Result<Vec<u8>, Error> {
         let fail = |kind, problem: &dyn std::fmt::Display| {

@@ -84,18 +84,17 @@ impl Zip {
         let add_new_files = |writer: &mut zip::Writer, like: &zip::Entry| {
             changes.added.iter().try_for_each(|(path, contents)| {
                 let name = new_name(path).unwrap_or_else(|| path.as_os_str().as_bytes().to_vec());
-                writer.add(&like.renamed(name), contents, |_| {})
+                writer.add(
+                    &like.as_new_file(name, crate::volume::mode_for(contents)),
+                    contents,
+                    |_| {},
+                )
             })
         };
         // New files go before a wheel's RECORD, which by custom comes last, or else at the end.
-        let record = changes
-            .added
-            .keys()
-            .next()
-            .map(|path| path.with_file_name("RECORD"));
         let record = entries
             .iter()
-            .position(|entry| Some(&entry.path) == record.as_ref());
+            .position(|entry| crate::record::is_of_wheel(&entry.path));
         for edit in changes.edits.values() {
             if let Edit::Replace(contents) = edit {
                 progress.expect(contents.len() as u64);

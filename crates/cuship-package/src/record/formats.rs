@@ -153,10 +153,9 @@ impl Record {
         cuship_disk::paths::normalize(&self.base().join(name))
     }
 
-    /// Whether a file that is added to its package at `path` belongs in it.
-    pub(super) fn adopts(&self, path: &Path) -> bool {
+    /// Whether it is a conda package's list of all that the package holds.
+    pub(super) fn lists_whole_package(&self) -> bool {
         matches!(self.format, Format::CondaPaths | Format::CondaFiles)
-            || (self.format == Format::Python && path.parent() == self.path.parent())
     }
 
     /// For the formats that have one file on each line.

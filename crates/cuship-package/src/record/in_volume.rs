@@ -23,7 +23,11 @@ pub fn refresh(volume: &dyn Volume, changes: &mut Changes) -> Result<Vec<String>
     let view = View::of(entries);
     for (record, index) in records {
         let text = volume.read(index)?;
-        match refreshed(&record, &text, &view, changes) {
+        let is_packages_own = volume
+            .form()
+            .note
+            .is_some_and(|note| note.parent() == record.path.parent());
+        match refreshed(&record, is_packages_own, &text, &view, changes) {
             Ok(None) => {}
             Ok(Some(text)) => _ = changes.edits.insert(index, Edit::Replace(text.into())),
             Err(fault) => warnings.push(format!(
@@ -37,6 +41,7 @@ pub fn refresh(volume: &dyn Volume, changes: &mut Changes) -> Result<Vec<String>
 
 fn refreshed(
     record: &Record,
+    is_packages_own: bool,
     text: &[u8],
     view: &View,
     changes: &Changes,
@@ -55,7 +60,11 @@ fn refreshed(
             None | Some(Edit::Link(_)) => {}
         }
     }
-    for (path, contents) in changes.added.iter().filter(|(path, _)| record.adopts(path)) {
+    for (path, contents) in changes
+        .added
+        .iter()
+        .filter(|_| is_packages_own || record.lists_whole_package())
+    {
         stale.push((path.to_string_lossy().into_owned(), Some(contents.clone())));
     }
     let updated = record.update(text, &stale, |contents| Ok(contents.clone()))?;

@@ -106,6 +106,21 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Adds a file, by its path from the tree's top or from beside a single file.
+    pub fn add(&self, path: &Path, contents: &[u8]) -> Result<()> {
+        let path = if self.tree.root_metadata.is_dir() {
+            self.output
+        } else {
+            parent(self.output)
+        }
+        .join(path);
+        let staged = Staged::new_in(parent(&path))?.holding(contents)?;
+        staged
+            .file()
+            .set_permissions(Permissions::from_mode(crate::volume::mode_for(contents)))?;
+        Ok(staged.rename_to(&path)?)
+    }
+
     /// Makes each name of a file a hard link to another file of the output.
     pub fn link(&self, index: usize, original: usize) -> Result<()> {
         self.tree.check_unchanged(index)?;

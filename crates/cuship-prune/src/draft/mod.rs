@@ -11,15 +11,16 @@ mod survey;
 
 use cuship_assess::coverage::Coverage;
 use cuship_base::Result;
-use cuship_binary::{Hold, Stripped, Stub};
+use cuship_binary::{Hold, Stripped};
 use cuship_disk::Shared;
 use cuship_elf::Elf;
 use cuship_inventory::{ReadOptions, Seen};
 use cuship_package::Container;
+use cuship_spare::Ticket;
 
 use crate::policy::Policy;
 use crate::precompile::Queue;
-use crate::usage::{Candidate, Usage};
+use crate::stubs::{Library, Usage};
 use additions::Precompiler;
 pub use file_report::FileReport;
 use images::ImagePlan;
@@ -38,8 +39,11 @@ pub(crate) struct Draft {
     pub size_after: u64,
     pub device: Option<Device>,
     /// If a recording could make it a stub.
-    pub library: Option<Candidate>,
-    pub is_stub: bool,
+    pub library: Option<Library>,
+    /// Its bytes, if the recordings let it go.
+    pub unused: Option<Shared>,
+    /// If it is a stub whose library is to come back.
+    pub restored: Option<Ticket>,
     /// The bytes that stripping takes.
     pub stripped: u64,
     pub not_stripped: Option<Hold>,
@@ -95,24 +99,48 @@ impl Drafter<'_> {
             .first()
             .filter(|_| seen.file.format.is_linked())
             .and_then(|object| object.elf());
-        if let Some((usage, elf)) = self.policy.usage.as_ref().zip(elf.as_ref()) {
-            stub_if_unused(usage, seen, elf, &mut draft)?;
+        if seen.file.fatbins().next().is_some() {
+            self.edit_images(seen, &mut draft)?;
         }
-        if !draft.is_stub {
-            if seen.file.fatbins().next().is_some() {
-                self.edit_images(seen, &mut draft)?;
-            }
-            match &elf {
-                Some(elf) if self.policy.strip => strip(seen, elf, &mut draft)?,
-                _ => {}
-            }
-            draft
-                .leftovers
-                .add_host_side(seen.file, elf.as_ref(), draft.size_after, self.policy);
+        if let Some(elf) = elf.as_ref().filter(|_| self.policy.strip) {
+            strip(seen, elf, &mut draft)?;
+        }
+        draft
+            .leftovers
+            .add_host_side(seen.file, elf.as_ref(), draft.size_after, self.policy);
+        if let Some((usage, elf)) = self.policy.usage.as_ref().zip(elf.as_ref()) {
+            self.weigh_use(usage, seen, elf, &mut draft);
+        }
+        if let Some((restore, ticket)) = self.policy.restore.as_ref().zip(seen.file.ticket.as_ref())
+            && (restore.only.is_empty() || restore.only.matches(&seen.file.name))
+        {
+            draft.size_after = draft.restored.insert(Ticket::parse(ticket)?).library.size;
         }
         let keeps = self.keeps_originals && !seen.is_nested && seen.data.len() >= KEPT_SIZE;
         draft.original = (keeps && !draft.passes.is_empty()).then(|| seen.data.clone());
         Ok(draft)
+    }
+
+    fn weigh_use(&self, usage: &Usage, seen: &Seen, elf: &Elf, draft: &mut Draft) {
+        /// A smaller library is not worth a fetch.
+        const SMALLEST_SPARE: u64 = 1 << 20;
+        let (has_store, is_large) = (
+            self.policy.spares.is_some(),
+            draft.size_after >= SMALLEST_SPARE,
+        );
+        let library = Library::of(cuship_base::file_name(&seen.file.name), seen.binary, elf);
+        draft.library = library.filter(|library| library.is_cudas || (has_store && is_large));
+        // Without a store a miss is fatal, so the parts of a library stay together.
+        let may_go = |library: &Library| {
+            !usage.was_used(library)
+                && if has_store {
+                    is_large
+                } else {
+                    !usage.is_part_of_used(library)
+                }
+        };
+        draft.unused = (!seen.file.is_stub && draft.library.as_ref().is_some_and(may_go))
+            .then(|| seen.data.clone());
     }
 
     fn edit_images(&self, seen: &Seen, draft: &mut Draft) -> Result<()> {
@@ -167,35 +195,6 @@ impl Drafter<'_> {
         });
         Ok(())
     }
-}
-
-fn stub_if_unused(usage: &Usage, seen: &Seen, elf: &Elf, draft: &mut Draft) -> Result<()> {
-    let file_name = cuship_base::file_name(&seen.file.name);
-    draft.library = Candidate::of(file_name, seen.binary, elf);
-    let Some(library) = draft
-        .library
-        .as_ref()
-        .filter(|library| !library.is_stub && !usage.needs(library))
-    else {
-        return Ok(());
-    };
-    let before = format!(
-        "cuship: {file_name} is a stub, since the recorded workload did not use it. Now the program needs "
-    );
-    let after = format!(
-        ".\ncuship: To keep it, reinstall it, and prune with a recording of this run too, or with --exclude {file_name}\n"
-    );
-    let stub = Stub {
-        identity: &library.id,
-        message: [&before, &after],
-        on_load: (!usage.was_loaded(library)).then_some("to load it"),
-    };
-    let bytes = cuship_binary::stub(elf, seen.binary.cpu(), &stub)?;
-    (draft.is_stub, draft.size_after) = (true, bytes.len() as u64);
-    draft
-        .passes
-        .push(Pass::new(&bytes.into(), seen.data, [], Proof::Stub));
-    Ok(())
 }
 
 /// Strips a linked file, or what the passes so far make of it.

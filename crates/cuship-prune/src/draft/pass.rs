@@ -20,7 +20,6 @@ pub(crate) struct Pass {
 pub(super) enum Proof {
     Images(cuship_verify::Plan),
     Stripped,
-    Stub,
 }
 
 fn sources<'s>(old: &'s [u8], spooled: &'s [Shared]) -> Vec<&'s [u8]> {
@@ -63,7 +62,6 @@ impl Pass {
         let verdict = match &self.proof {
             Proof::Images(plan) => cuship_verify::verify(old, plan, &new),
             Proof::Stripped => cuship_verify::verify_stripped(old, &new),
-            Proof::Stub => cuship_verify::verify_stub(old, &new),
         };
         verdict
             .map_err(|fault| ErrorKind::Verification.because(fault))

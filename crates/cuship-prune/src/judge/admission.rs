@@ -1,5 +1,7 @@
 //! Whether the plan for one path makes sense on its own.
 
+use cuship_base::ErrorKind;
+use cuship_package::Container;
 use std::collections::BTreeSet;
 
 use cuship_arch::Sm;
@@ -24,17 +26,26 @@ pub(crate) fn admit(plans: &[Plan], policy: &Policy) -> Result<Vec<Sm>> {
                 .added_to(planned.old.as_deref())
                 .within(place)?;
         }
+        let mut helpers = plan
+            .helpers
+            .values()
+            .filter(|_| plan.input.container == Container::Image);
+        if let Some(version) = helpers.find_map(|helper| helper.unmet_need(plan.input)) {
+            return Err(ErrorKind::WouldBreak.because(format!("refused, since the stubs' helper needs {version}, which this image lacks; name one that is built for an older glibc with --spare-helper, as the one in cuship's wheel is")));
+        }
         for (_, file, draft) in plan.drafted() {
             if plan.step(file.location) != Fate::Remove.since(Why::Matches) {
                 libraries.extend(
                     draft
                         .library
                         .iter()
+                        .filter(|library| library.is_cudas)
                         .map(|library| (library.name.clone(), library.id.clone())),
                 );
                 draft
                     .device
                     .iter()
+                    .filter(|_| policy.spares.is_some() || plan.stub(file.location).is_none())
                     .for_each(|device| survey.merge(&device.survey));
             }
         }

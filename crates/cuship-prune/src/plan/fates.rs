@@ -1,5 +1,6 @@
 //! The rules that give each entry its fate.
 
+use crate::stubs::Choices;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
@@ -20,8 +21,9 @@ impl<'p> Plan<'p> {
     pub(crate) fn new(
         input: &'p Input,
         drafts: &'p BTreeMap<usize, Draft>,
+        stubs: Choices,
         route: &Route,
-        policy: &Policy,
+        policy: &'p Policy,
         exclude: &Patterns,
     ) -> Self {
         let mut plan = Self {
@@ -35,6 +37,11 @@ impl<'p> Plan<'p> {
                 .iter()
                 .map(|(&file, draft)| (input.files[file].location, draft))
                 .collect(),
+            stubs: stubs
+                .into_iter()
+                .map(|(file, choice)| (input.files[file].location, choice))
+                .collect(),
+            helpers: BTreeMap::new(),
             notes: BTreeMap::new(),
             failures: Vec::new(),
             links: BTreeMap::new(),
@@ -59,7 +66,14 @@ impl<'p> Plan<'p> {
             // What is said of a package goes for all in it.
             let step = holder
                 .filter(|step| *step != Step::UNTOUCHED)
-                .unwrap_or_else(|| rules.step(at, entry, plan.draft(at)));
+                .unwrap_or_else(|| {
+                    rules.step(
+                        at,
+                        entry,
+                        plan.draft(at),
+                        plan.stubs.get(&at).is_some_and(Result::is_ok),
+                    )
+                });
             plan.set(at, step);
         }
         let copies = if policy.link_duplicates {
@@ -72,6 +86,7 @@ impl<'p> Plan<'p> {
             if policy.caution != Caution::Force {
                 plan.keep_sealed(listing);
             }
+            plan.settle_stubs(listing, policy);
             plan.link_copies(listing, &copies);
             plan.keep_directories_in_use(listing);
             plan.settle_package(listing, route.is_renamed && listing == 0);
@@ -148,10 +163,11 @@ struct Rules<'r> {
 }
 
 impl Rules<'_> {
-    fn step(&self, at: Location, entry: &Entry, draft: Option<&Draft>) -> Step {
+    fn step(&self, at: Location, entry: &Entry, draft: Option<&Draft>, has_stub: bool) -> Step {
         let removal = self.removal(at, entry);
         let step = match removal {
             Some(step) if step.fate == Fate::Remove => step,
+            _ if has_stub && !self.is_in_data_file(at) => Fate::Stub.since(Why::Unused),
             _ => Some(self.change(at, entry, draft))
                 .filter(|step| *step != Step::UNTOUCHED)
                 .or(removal)
@@ -195,15 +211,18 @@ impl Rules<'_> {
         })
     }
 
-    /// Whether the user sees an entry as one file, or as a part of one: it is the input, or in a data file.
+    /// Whether the user sees an entry as one file, or as a part of one.
     fn is_in_one_file(&self, at: Location) -> bool {
+        self.is_in_data_file(at) || self.input.container == Container::File
+    }
+
+    fn is_in_data_file(&self, at: Location) -> bool {
         let listing = &self.input.listings[at.listing];
-        listing.form.is_data
+        let is_data = listing.form.is_data && self.input.container != Container::File;
+        is_data
             || listing
                 .holder
-                .map_or(self.input.container == Container::File, |holder| {
-                    self.is_in_one_file(holder)
-                })
+                .is_some_and(|holder| self.is_in_data_file(holder))
     }
 
     /// What becomes of an entry that is not removed by name.
@@ -235,7 +254,7 @@ impl Rules<'_> {
             device.is_some_and(|device| device.report.changed),
             draft.stripped > 0,
         ) {
-            _ if draft.is_stub => Fate::Stub.since(Why::Unused),
+            _ if draft.restored.is_some() => Fate::Rewrite.since(Why::Restored),
             _ if draft.passes.is_empty() => Step::UNTOUCHED,
             (true, true) => Fate::Rewrite.since(Why::DeviceCodeAndSymbols),
             (true, false) => Fate::Rewrite.since(Why::DeviceCode),

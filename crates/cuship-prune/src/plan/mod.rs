@@ -3,6 +3,7 @@
 //! A new feature is a new rule here. Installers' records are not planned, since they follow from the fates.
 
 mod fates;
+mod helpers;
 mod links;
 mod notes;
 mod seals;

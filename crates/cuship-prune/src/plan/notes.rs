@@ -50,12 +50,16 @@ impl Plan<'_> {
             .changes_in(listing)
             .filter(|(_, step)| step.fate == Fate::Stub)
             .collect();
+        let restored: Vec<_> = self
+            .changes_in(listing)
+            .filter(|(_, step)| step.why == Why::Restored)
+            .collect();
         // A package has its own note, so a directory of packages needs none.
         let is_directory = listing == 0 && input.container == Container::Directory;
         let mut changes = self
             .changes_in(listing)
             .filter(|(at, _)| input.entry(*at).hidden_by.is_none() && !self.is_only_linked(*at));
-        if (policy.keeps_everything() && stubs.is_empty())
+        if (policy.keeps_everything() && stubs.is_empty() && restored.is_empty())
             || !changes.any(|(_, step)| step.why != Why::MembersChange || !is_directory)
         {
             return None;
@@ -88,6 +92,10 @@ impl Plan<'_> {
                 .iter()
                 .map(|(at, _)| inside(&input.name_of(*at)))
                 .collect(),
+            restored: restored
+                .iter()
+                .map(|(at, _)| inside(&input.name_of(*at)))
+                .collect(),
             optional: own
                 .map(|(file, gpus)| (inside(&file.name), gpus.clone()))
                 .collect(),
@@ -105,6 +113,8 @@ pub(crate) fn stamp(policy: &Policy) -> Stamp {
     let mut stamp = Stamp::default();
     stamp.command = if policy.compression.every_image {
         "cuship recompress"
+    } else if policy.restore.is_some() {
+        "cuship restore"
     } else {
         "cuship prune"
     }
@@ -134,6 +144,7 @@ pub(crate) fn stamp(policy: &Policy) -> Stamp {
         (policy.drop_files, " --drop-files"),
         (policy.link_duplicates, " --link-duplicates"),
         (policy.usage.is_some(), " --usage"),
+        (policy.spares.is_some(), " --spare"),
     ];
     stamp
         .command

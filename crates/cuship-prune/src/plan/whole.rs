@@ -1,6 +1,8 @@
 //! The plan for one input, as data.
 
+use crate::stubs::{Helper, Obstacle, PlannedStub};
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::path::PathBuf;
 
 use cuship_base::Fault;
@@ -14,6 +16,10 @@ pub(crate) struct Plan<'p> {
     /// By listing, and then by entry.
     pub(super) steps: Vec<Vec<Step>>,
     pub(super) drafts: HashMap<Location, &'p Draft>,
+    /// For each unused library, its stub or why it has none.
+    pub stubs: BTreeMap<Location, Result<PlannedStub, Obstacle>>,
+    /// The helpers to add, by listing and path.
+    pub helpers: BTreeMap<(usize, PathBuf), &'p Helper>,
     /// By listing.
     pub notes: BTreeMap<usize, PlannedNote>,
     /// The entries whose step could not be carried out.
@@ -48,6 +54,22 @@ impl<'p> Plan<'p> {
 
     pub(crate) fn draft(&self, at: Location) -> Option<&'p Draft> {
         self.drafts.get(&at).copied()
+    }
+
+    /// The stub that an entry becomes.
+    pub(crate) fn stub(&self, at: Location) -> Option<&PlannedStub> {
+        self.stubs
+            .get(&at)?
+            .as_ref()
+            .ok()
+            .filter(|_| self.step(at).fate == Fate::Stub)
+    }
+
+    pub(crate) fn helpers_in(&self, listing: usize) -> impl Iterator<Item = (&Path, &'p Helper)> {
+        self.helpers
+            .iter()
+            .filter(move |((owner, _), _)| *owner == listing)
+            .map(|((_, path), helper)| (path.as_path(), *helper))
     }
 
     /// The binaries that have a draft, with their index among the input's files.
@@ -99,5 +121,6 @@ impl<'p> Plan<'p> {
             .iter_mut()
             .for_each(|steps| steps.fill(Step::UNTOUCHED));
         self.notes.clear();
+        self.helpers.clear();
     }
 }

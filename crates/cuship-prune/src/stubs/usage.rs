@@ -1,13 +1,13 @@
 //! Which libraries a recorded workload can do without.
 
+use super::Library;
+use cuship_base::At;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use cuship_base::{Error, Fault, first_few, invalid};
-use cuship_binary::{Binary, Format};
-use cuship_elf::Elf;
+use cuship_base::{Error, first_few, invalid};
 use cuship_inventory::libraries::{is_nvidias, major, original_stem};
-use cuship_record::{Ending, Recording, Use, identity};
+use cuship_record::{Ending, Recording, Use};
 
 /// Libraries that turn to another one only for some shapes of input.
 const COMPANIONS: [(&str, &[&str]); 5] = [
@@ -30,39 +30,7 @@ pub struct Usage {
     used_products: BTreeSet<(String, Option<u16>)>,
     /// Why a recording is no guide, with its path.
     faults: Vec<(String, String)>,
-    gaps: Vec<String>,
-}
-
-/// A library that could become a stub.
-pub(crate) struct Candidate {
-    /// Its soname, or else the name of its file.
-    pub name: String,
-    pub id: String,
-    pub is_stub: bool,
-}
-
-impl Candidate {
-    /// `None` unless it is a shared library that is NVIDIA's or holds device code.
-    pub(crate) fn of(file_name: &str, binary: &Binary, elf: &Elf) -> Option<Self> {
-        let name = elf.dynamic().soname.unwrap_or_else(|| file_name.to_owned());
-        // The driver's libraries differ with the machine, and call each other in private ways.
-        let is_drivers = [
-            "libcuda.",
-            "libcudadebugger.",
-            "libnvidia-",
-            "libnvcuvid.",
-            "libnvoptix.",
-        ]
-        .iter()
-        .any(|start| name.starts_with(start));
-        let is_stub = elf.stub_of().is_some();
-        let qualifies = is_stub || is_nvidias(&name) || binary.fatbins().next().is_some();
-        (binary.format == Format::SharedLibrary && qualifies && !is_drivers).then(|| Self {
-            id: identity(elf),
-            name,
-            is_stub,
-        })
-    }
+    has_recording: bool,
 }
 
 /// What one of NVIDIA's libraries is a part of: `libcudnn` for `libcudnn_ops.so.9`.
@@ -83,13 +51,21 @@ fn product(name: &str) -> Option<String> {
 }
 
 impl Usage {
-    /// Merges recordings: a library is used if any of them used it.
+    /// Merges recordings, and logs of what stubs have fetched. A library is used if any of them used it.
     pub fn load(paths: &[PathBuf]) -> Result<Self, Error> {
         let mut usage = Self::default();
         for path in paths {
-            let recording =
-                Recording::load(path).map_err(|error| Fault::from(error).at(path.display()))?;
-            usage.add(&path.display().to_string(), recording);
+            let text = cuship_disk::read_text(path).at(path)?;
+            let fetched: Vec<_> = cuship_spare::log::fetches(&text).collect();
+            if fetched.is_empty() && text.trim_start().starts_with('{') {
+                usage.add(
+                    &path.display().to_string(),
+                    Recording::parse(&text).at(path)?,
+                );
+            }
+            for (name, id) in fetched {
+                usage.add_used(name, Some(id));
+            }
         }
         for (product, companions) in COMPANIONS {
             if usage.used_products.iter().any(|(used, _)| used == product) {
@@ -106,7 +82,7 @@ impl Usage {
         if recording.ending == Ending::Failed {
             self.faults.push((
                 path.into(),
-                format!("`{program}` failed while it was recorded"),
+                format!("`{program}` failed or was killed while it was recorded"),
             ));
         } else if !recording.used_gpu {
             self.faults.push((
@@ -114,20 +90,16 @@ impl Usage {
                 format!("`{program}` used no GPU while it was recorded"),
             ));
         }
-        self.gaps.extend(
+        self.has_recording = true;
+        self.faults.extend(
             recording
                 .incomplete
                 .iter()
-                .map(|why| format!("{path} is incomplete: {why}")),
+                .map(|why| (path.into(), format!("it is incomplete: {why}"))),
         );
         for library in recording.libraries {
             if library.usage > Use::Loaded {
-                self.used_products
-                    .extend(product(&library.name).map(|product| (product, major(&library.name))));
-                match &library.id {
-                    Some(id) => self.used_ids.insert(id.clone()),
-                    None => self.used_names.insert(library.name.clone()),
-                };
+                self.add_used(&library.name, library.id.as_deref());
             }
             self.loaded
                 .entry(library.name)
@@ -136,18 +108,26 @@ impl Usage {
         }
     }
 
-    /// Why the workload may have used more than its recordings show.
-    pub fn gaps(&self) -> &[String] {
-        &self.gaps
+    fn add_used(&mut self, name: &str, id: Option<&str>) {
+        self.used_products
+            .extend(product(name).map(|product| (product, major(name))));
+        match id {
+            Some(id) => self.used_ids.insert(id.to_owned()),
+            None => self.used_names.insert(name.to_owned()),
+        };
     }
 
-    /// An error if a recording is of a failed command, or of one that used no GPU.
+    /// An error if a recording is incomplete, or is of a command that failed or used no GPU.
     pub(crate) fn validate(&self) -> Result<(), Error> {
         match self.faults.first() {
             Some((path, why)) => Err(invalid(format!(
                 "refused, since {why} (--force uses it all the same)"
             ))
             .at(path)),
+            None if !self.has_recording => Err(invalid(
+                "none of these is a recording from `cuship record`, and a log of fetches only adds to a recording",
+            )
+            .at("--usage")),
             None => Ok(()),
         }
     }
@@ -156,20 +136,22 @@ impl Usage {
         self.loaded.values().any(|ids| ids.contains(id))
     }
 
-    pub(crate) fn was_loaded(&self, library: &Candidate) -> bool {
+    pub(crate) fn was_loaded(&self, library: &Library) -> bool {
         self.has_seen(&library.id) || self.loaded.contains_key(&library.name)
     }
 
-    pub(crate) fn needs(&self, library: &Candidate) -> bool {
-        let is_part_of_used = product(&library.name).is_some_and(|product| {
+    pub(crate) fn was_used(&self, library: &Library) -> bool {
+        self.used_ids.contains(&library.id) || self.used_names.contains(&library.name)
+    }
+
+    /// Whether another input to the same workload may well use it.
+    pub(crate) fn is_part_of_used(&self, library: &Library) -> bool {
+        product(&library.name).is_some_and(|product| {
             let ours = major(&library.name);
-            (self.used_products.iter()).any(|(used, theirs)| {
+            self.used_products.iter().any(|(used, theirs)| {
                 *used == product && ours.zip(*theirs).is_none_or(|(a, b)| a == b)
             })
-        });
-        is_part_of_used
-            || self.used_ids.contains(&library.id)
-            || self.used_names.contains(&library.name)
+        })
     }
 
     /// Why the recordings are not of an input with these libraries, given as names and identities.

@@ -311,11 +311,9 @@ impl Node {
             row.download_is_estimate |= splits_file;
         }
         // The pieces of an image come one after another.
-        if piece.image.is_some() {
-            if piece.image_number != self.last_image {
-                self.last_image = piece.image_number;
-                row.images += 1;
-            }
+        if piece.image.is_some() && piece.image_number != self.last_image {
+            self.last_image = piece.image_number;
+            row.images += 1;
         }
         if let (Some(name), Some(function)) = (name, piece.function)
             && function.is_kernel

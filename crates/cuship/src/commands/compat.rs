@@ -1,5 +1,6 @@
 //! `cuship compat`.
 
+use cuship_assess::Stubs;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -61,7 +62,8 @@ impl Args {
         let (unread, binaries) = context::reading_of(&inventory);
         let is_complete = context::judge_reading(&unread, binaries)? && has_no_errors;
 
-        let report = Report::new(&inventory, gpus.as_ref(), driver);
+        let report = Report::new(&inventory, gpus.as_ref(), driver)
+            .with_stubs(Stubs::check(&inventory.inputs, &context.trust()));
         let view = View {
             report: &report,
             names: &names,
@@ -114,12 +116,26 @@ impl View<'_> {
             .chain(&report.other_causes)
             .collect();
         answer::describe_causes(document, &causes);
+        report
+            .stubs
+            .conditions()
+            .into_iter()
+            .for_each(|condition| document.paragraph(condition));
         if report.files.is_empty() {
-            return document.paragraph("No CUDA device code.");
+            return document.paragraph(if report.stubs.stubs.is_empty() {
+                "No CUDA device code."
+            } else {
+                "The stubs aside, there is no CUDA device code."
+            });
         }
         if causes.is_empty() && !self.names.named.is_empty() && !self.names.all {
             document.paragraph(format!(
-                "Runs on {}.",
+                "{} on {}.",
+                if report.stubs.stubs.is_empty() {
+                    "Runs"
+                } else {
+                    "The rest runs"
+                },
                 first_few(
                     report.gpus.iter().map(|&gpu| describe_as(self.names, gpu)),
                     8

@@ -77,6 +77,11 @@ impl Args {
             (json!(names), json!(here.gpus), json!(here.driver));
         render::report(self.format, &data, |document| {
             describe_answer(document, &report, &here);
+            report
+                .stubs
+                .conditions()
+                .into_iter()
+                .for_each(|condition| document.paragraph(condition));
             document.paragraph(format!(
                 "Examined {} in {}.",
                 plural(report.linked_files, "linked file"),

@@ -18,6 +18,7 @@ mod prune_extras;
 mod prune_summary;
 mod recompress;
 mod record;
+mod restore;
 mod rewrite;
 mod size;
 
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Prune(prune::Args),
     /// Run a command, and note which libraries it uses, for `prune --usage`
     Record(record::Args),
+    /// Put the libraries back that `prune --spare` replaced with stubs
+    Restore(restore::Args),
     /// Compile PTX into cubins, so that first starts are fast
     Precompile(precompile::Args),
     /// Store device code with another codec
@@ -100,6 +103,7 @@ impl Command {
         match self {
             Self::Prune(args) => args.run(context),
             Self::Record(args) => args.run(),
+            Self::Restore(args) => args.run(context),
             Self::Precompile(args) => args.run(context),
             Self::Recompress(args) => args.run(context),
             Self::Size(args) => args.run(context),

@@ -1,5 +1,6 @@
 //! `cuship prune`.
 
+use cuship_prune::Spares;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
@@ -15,7 +16,7 @@ use crate::render::{self, Format, formats};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  cuship prune libtorch_cuda.so --gpu H100 -o small.so\n  cuship prune .venv --gpu L4,H100 --in-place\n  cuship prune .venv --gpu H100 --strip --usage usage.json --in-place\n  cuship prune dist/*.whl --gpu all --dry-run --explain"
+    after_help = "Examples:\n  cuship prune libtorch_cuda.so --gpu H100 -o small.so\n  cuship prune .venv --gpu L4,H100 --in-place\n  cuship prune .venv --gpu H100 --strip --usage usage.json --spare /srv/spare --in-place\n  cuship prune dist/*.whl --gpu all --dry-run --explain"
 )]
 pub(crate) struct Args {
     /// Keep what these GPUs would load: H100, "RTX 4090", sm_90, 9.0, native or all
@@ -44,9 +45,18 @@ pub(crate) struct Args {
     /// Remove the files and directories that match
     #[arg(long, value_name = "GLOB")]
     remove: Vec<String>,
-    /// Replace the CUDA libraries that this recording did not use with stubs; see `cuship record`
+    /// Replace the libraries that this recording did not use with stubs; see `cuship record`. A log of fetches adds to it
     #[arg(long, value_name = "FILE")]
     usage: Vec<PathBuf>,
+    /// Keep those libraries in this directory or at docker://HOST/NAME, from where their stubs restore them
+    #[arg(long, value_name = "PLACE", requires = "usage")]
+    spare: Option<String>,
+    /// Where the stubs are to look, if that is another path, repository or an https:// folder
+    #[arg(long, value_name = "PLACE", requires = "spare")]
+    spare_at: Option<String>,
+    /// A build of cuship-spare for another processor or an older glibc [default: the one beside cuship]
+    #[arg(long, value_name = "FILE", requires = "spare", hide_short_help = true)]
+    spare_helper: Vec<PathBuf>,
     /// Prune even if something would stop working, and name each loss
     #[arg(long)]
     force: bool,
@@ -120,8 +130,22 @@ impl Args {
         policy.drop_files = self.drop_files;
         policy.remove = Patterns::new(&self.remove)?;
         if !self.usage.is_empty() {
-            let usage = policy.usage.insert(Usage::load(&self.usage)?);
-            usage.gaps().iter().for_each(render::warning);
+            policy.usage = Some(Usage::load(&self.usage)?);
+        }
+        if let Some(place) = &self.spare {
+            let installed = std::env::current_exe()?.with_file_name(cuship_spare::HELPER_NAME);
+            let helpers: Vec<_> = self
+                .spare_helper
+                .iter()
+                .cloned()
+                .chain((self.spare_helper.is_empty() || installed.exists()).then_some(installed))
+                .collect();
+            policy.spares = Some(Spares::new(
+                place,
+                self.spare_at.as_deref(),
+                &helpers,
+                context.trust(),
+            )?);
         }
         if self.precompile {
             policy.precompile = Some(self.compiling.settings(&policy.gpus, &self.inputs.paths)?);

@@ -1,6 +1,7 @@
 //! Telling of stubs, stripped and removed files, and what could go next.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use cuship_base::{first_few, human_bytes, plural};
 use cuship_prune::{Report, Shrunk};
@@ -8,9 +9,19 @@ use cuship_prune::{Report, Shrunk};
 use crate::render::{self, Document};
 
 pub(super) fn describe(document: &mut Document, report: &Report, explain: bool) {
-    let saved = |file: &Shrunk| file.size_before.saturating_sub(file.size_after);
+    let saved = |file: &Shrunk| file.size_before.abs_diff(file.size_after);
     for (what, files, shown) in [
-        ("replaced with stubs", &report.stubs, usize::MAX),
+        (
+            "replaced with stubs",
+            &report.stubs,
+            if report.added.is_empty() {
+                usize::MAX
+            } else {
+                6
+            },
+        ),
+        ("restored", &report.restored, 6),
+        ("added", &report.added, 1),
         ("stripped", &report.stripped, 2),
         ("linked to identical files", &report.linked, 2),
         ("removed", &report.removed, 2),
@@ -26,14 +37,37 @@ pub(super) fn describe(document: &mut Document, report: &Report, explain: bool) 
                 }
             });
             document.line(format!(
-                "  {what}: {} from {} ({})",
+                "  {what}: {} {} {} ({})",
                 human_bytes(files.iter().map(|file| saved(file)).sum()),
+                if files[0].size_after > files[0].size_before {
+                    "in"
+                } else {
+                    "from"
+                },
                 plural(files.len(), "file"),
                 first_few(names, if explain { usize::MAX } else { shown })
             ));
         }
     }
-    if let Some(advice) = next_saving(report) {
+    let mut kept = BTreeMap::<_, Vec<_>>::new();
+    report
+        .not_stubbed
+        .iter()
+        .for_each(|library| kept.entry(library.reason).or_default().push(library));
+    for (reason, mut libraries) in kept {
+        libraries.sort_by_key(|library| Reverse(library.size));
+        let names = first_few(
+            libraries
+                .iter()
+                .map(|library| cuship_base::file_name(&library.name)),
+            if explain { usize::MAX } else { 2 },
+        );
+        document.line(format!(
+            "  unused, but kept: {} in {names}, since {reason}",
+            human_bytes(libraries.iter().map(|library| library.size).sum())
+        ));
+    }
+    if let Some(advice) = next_saving(report).filter(|_| report.restored.is_empty()) {
         document.line(format!("  next: {advice}"));
     }
 }
@@ -73,7 +107,7 @@ fn next_saving(report: &Report) -> Option<String> {
     let is_environment = report.files.len() > 1 && report.package_size_before.is_none();
     (is_environment && is_large(left.nvidia_libraries)).then(|| {
         format!(
-            "NVIDIA's libraries take {}; `cuship record` and --usage cut those that a workload does not use",
+            "NVIDIA's libraries take {}; `cuship record`, --usage and --spare cut those that a workload does not use",
             human_bytes(left.nvidia_libraries)
         )
     })

@@ -58,7 +58,9 @@ fn describe_input(document: &mut Document, report: &Report, policy: &Policy, exp
             if report.errors.is_empty()
                 && report.plan.is_empty()
                 && !policy.strip
-                && !policy.link_duplicates =>
+                && !policy.link_duplicates
+                && policy.restore.is_none()
+                && policy.usage.is_none() =>
         {
             "no device code".into()
         }

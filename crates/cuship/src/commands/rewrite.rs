@@ -67,6 +67,14 @@ impl Storage {
 }
 
 impl Destination {
+    pub(super) fn in_place_unless(output: Option<PathBuf>) -> Self {
+        Self {
+            in_place: output.is_none(),
+            output,
+            dry_run: false,
+        }
+    }
+
     /// Rewrites every input, going on past those that fail. Those are reported too.
     pub(super) fn run(
         &self,

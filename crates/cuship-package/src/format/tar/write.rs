@@ -10,7 +10,6 @@ use super::read::{Tar, TarEntry};
 use super::sparse::{self, BLOCK_SIZE};
 use crate::volume::EntryKind;
 
-const NEW_MEMBER_MODE: u32 = 0o644;
 const BUFFER_SIZE: usize = 1 << 20;
 
 /// What becomes of one entry.
@@ -164,7 +163,7 @@ impl Tar {
             .and_then(|first| self.header(first).mtime().ok());
         let mut header = tar::Header::new_gnu();
         header.set_size(contents.len() as u64);
-        header.set_mode(NEW_MEMBER_MODE);
+        header.set_mode(crate::volume::mode_for(contents));
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(modified.unwrap_or(0));

@@ -217,4 +217,17 @@ impl Entry {
             ..self.clone()
         }
     }
+
+    /// A compressed file with this name and mode, and the time of this entry.
+    pub(crate) fn as_new_file(&self, name: Vec<u8>, mode: u32) -> Self {
+        /// Made on Unix, by version 2.0 of the format.
+        const MADE_BY: u16 = 0x0314;
+        const REGULAR_FILE: u32 = 0o100_000;
+        Self {
+            version_made_by: MADE_BY,
+            external_attributes: (REGULAR_FILE | mode) << 16,
+            method: DEFLATED,
+            ..self.renamed(name)
+        }
+    }
 }

@@ -59,7 +59,7 @@ impl Args {
             8,
         );
         links.retain(|link| {
-            self.target.is_empty() || patterns.matches(&name_in(directory, link.output()))
+            self.target.is_empty() || patterns.matches(name_in(directory, link.output()))
         });
         ensure!(!links.is_empty(), "--target matches none of {names}");
         links.retain(|link| link.output().is_file());
