@@ -25,6 +25,7 @@ mod references;
 mod refusals;
 mod settings;
 mod size;
+mod spares;
 mod trimming;
 mod verifier;
 mod workloads;

@@ -107,7 +107,7 @@ proptest! {
         for codec in codecs.into_iter().chain(["none"]) {
             scratch.ok(&format!("cuship recompress tree --in-place --compress {codec}"));
             let total = &scratch.json("cuship size tree/file --by codec")["total"];
-            let sum: u64 = crate::common::children(&total).iter().filter_map(|row| row["stored"].as_u64()).sum();
+            let sum: u64 = crate::common::children(total).iter().filter_map(|row| row["stored"].as_u64()).sum();
             prop_assert_eq!(sum, scratch.size("tree/file"));
         }
         let [before, after] = ["file", "tree/file"].map(|name| scratch.read(name));

@@ -3,7 +3,7 @@ use serde_json::Value;
 use crate::common::{Scratch, assert_has, children, list, text};
 
 fn assert_adds_up(row: &Value, field: &str) {
-    let children = children(&row);
+    let children = children(row);
     if !children.is_empty() {
         assert_eq!(
             row[field],
@@ -63,7 +63,7 @@ fn names_templates_kernels_and_sources() {
         (text(&template["name"]), &template["kernels"]),
         ("sample::smooth", &2.into())
     );
-    let kernel = children(&template)
+    let kernel = children(template)
         .iter()
         .find(|row| row["name"] == "sample::smooth<double, 8>(double*, int)")
         .unwrap();

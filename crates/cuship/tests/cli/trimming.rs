@@ -71,9 +71,9 @@ fn the_verifier_rejects_a_stripped_file_or_a_stub_that_is_wrong() {
         assert!(cuship_verify::verify_stripped(&original, &damage(&stripped, name)).is_err());
     }
     let (original, stub) = pair("libcufft.so.1");
-    assert!(cuship_verify::verify_stub(&original, &stub).is_ok());
+    assert!(cuship_verify::verify_stub(&original, &stub, &|_| false).is_ok());
     for name in [&b"fft_table"[..], b"fft_weak"] {
-        assert!(cuship_verify::verify_stub(&original, &damage(&stub, name)).is_err());
+        assert!(cuship_verify::verify_stub(&original, &damage(&stub, name), &|_| false).is_err());
     }
 }
 

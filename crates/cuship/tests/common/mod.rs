@@ -10,6 +10,7 @@ use serde_json::Value;
 
 pub(crate) mod handmade;
 pub(crate) mod image;
+pub(crate) mod spare;
 
 pub(crate) fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -158,7 +159,7 @@ impl Scratch {
                 _ => "sm_",
             };
             found.extend(
-                children(&kind)
+                children(kind)
                     .iter()
                     .map(|target| text(&target["name"]).replace("sm_", prefix)),
             );

@@ -26,6 +26,8 @@ mod peers;
 mod precompile;
 mod references;
 mod registry;
+mod servers;
+mod spares;
 mod treemap;
 mod variants;
 mod verdicts;

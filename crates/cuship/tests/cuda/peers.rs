@@ -23,7 +23,7 @@ fn images_and_kernels_agree_with_cuobjdump() {
             };
             let theirs = scratch.ok(&format!("cuobjdump {flag} smooth.o"));
             assert_eq!(kind["images"], theirs.lines().count(), "{compile}");
-            for target in children(&kind) {
+            for target in children(kind) {
                 assert!(theirs.contains(text(&target["name"])));
                 assert_eq!(target["kernels"], 2, "{compile}");
             }

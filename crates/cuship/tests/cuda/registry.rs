@@ -1,85 +1,10 @@
 //! A real registry on loopback, with and without a password, and behind a proxy that misbehaves.
 
-use std::io::{BufRead, BufReader};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
-
+use crate::common::assert_has;
 use crate::common::image::with_image;
-use crate::common::{Scratch, assert_has, repository};
+use crate::servers::Server;
 
 const PRUNE: &str = "DOCKER_CONFIG=$PWD cuship prune --gpu H100 --plain-http";
-
-struct Server {
-    process: Child,
-    port: u16,
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
-}
-
-impl Server {
-    /// It holds the image as `app:1`, and `settings` are added to its configuration.
-    fn registry(scratch: &Scratch, settings: &str) -> Self {
-        let free = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
-        scratch.write(
-            "registry.yml",
-            format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '{free}'}}\n{settings}"),
-        );
-        let process = Command::new("docker-registry")
-            .args(["serve", "registry.yml"])
-            .current_dir(scratch.path(""))
-            .stdout(std::fs::File::create(scratch.path("requests")).unwrap())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let server = Self {
-            process,
-            port: free.port(),
-        };
-        assert!((0..600).any(|_| {
-            std::thread::sleep(Duration::from_millis(50));
-            TcpStream::connect(free).is_ok()
-        }));
-        scratch.ok(&format!(
-            "skopeo copy --dest-tls-verify=false --dest-creds me:sesame --format v2s2 oci:image:1 {}",
-            server.at("app:1")
-        ));
-        server
-    }
-
-    fn behind_proxy(&self, scratch: &Scratch, fault: &str) -> Self {
-        let mut process = Command::new("python3")
-            .arg(repository().join("crates/cuship/tests/cuda/faulty_proxy.py"))
-            .args([&self.port.to_string(), fault])
-            .current_dir(scratch.path(""))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let port = lines.next().unwrap().unwrap().parse().unwrap();
-        Self { process, port }
-    }
-
-    fn at(&self, name: &str) -> String {
-        format!("docker://127.0.0.1:{}/{name}", self.port)
-    }
-
-    fn manifest(&self, scratch: &Scratch, name: &str) -> String {
-        scratch.ok(&format!(
-            "skopeo inspect --raw --tls-verify=false --creds me:sesame {}",
-            self.at(name)
-        ))
-    }
-}
 
 #[test]
 #[ignore = "needs `cargo xtask test`"]
