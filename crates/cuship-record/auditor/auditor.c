@@ -15,8 +15,10 @@
 
 #include "machine.h"
 #include "table.h"
-// These two need the two above.
+// Each of these needs those above it.
 #include "children.h"
+#include "loads.h"
+#include "errors.h"
 #include "driver.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -142,6 +144,10 @@ static void intercept(struct link_map *library) {
     const char *name = names + symbol->st_name;
     uintptr_t target = library->l_addr + symbol->st_value;
     if (equals(name, "getenv")) program_getenv = (void *)target;
+    if (table->is_watching && equals(name, "dlerror") ) {
+      program_dlerror = (void *)target;
+      symbol->st_value = (uintptr_t)watch_dlerror - library->l_addr;
+    }
     const struct starter *starter = starter_named(name);
     if (!starter && !equals(name, "pthread_attr_setstacksize")) continue;
     uintptr_t made = trampoline_to(target, starter ? WATCH_START : GROW_STACK, NOBODY, starter);
@@ -171,6 +177,8 @@ EXPORTED unsigned la_version(unsigned version) {
   return version < modern ? version : modern;
 }
 
+static struct row *program;
+
 EXPORTED unsigned la_objopen(struct link_map *library, Lmid_t namespace, uintptr_t *cookie) {
   const char *name = library->l_name;
   for (const char *at = name; *at; at++)
@@ -179,12 +187,32 @@ EXPORTED unsigned la_objopen(struct link_map *library, Lmid_t namespace, uintptr
   row->is_loaded = 1;
   if (after_line_of(runtimes, name)) row->is_runtime = 1;
   if (starts_with(name, "libcuda.so")) row->is_driver = 1;
-  if (namespace == LM_ID_BASE && (starts_with(name, "libc.so") || starts_with(name, "libpthread.so"))) intercept(library);
+  if (namespace == LM_ID_BASE && (starts_with(name, "libc.so") || starts_with(name, "libpthread.so") || starts_with(name, "libdl.so"))) intercept(library);
+  if (table->is_watching) note_load(row), note_mapping(library, row);
+  if (!*name) program = row;
   *cookie = (uintptr_t)row;
   return LA_FLG_BINDTO | LA_FLG_BINDFROM;
 }
 
 static int is_row(uintptr_t cookie) { return cookie - (uintptr_t)table->row < sizeof table->row; }
+
+EXPORTED char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag) {
+  if (table->is_watching) note_search(name, is_row(*cookie) ? (struct row *)*cookie : 0, flag);
+  return (char *)name;
+}
+
+EXPORTED unsigned la_objclose(uintptr_t *cookie) {
+  // A `dlopen` that fails late unloads what it has loaded.
+  may_have_failed_to_open = 1;
+  forget_mapping((struct row *)*cookie);
+  return 0;
+}
+
+// All that the program links to has been loaded and bound.
+EXPORTED void la_preinit(uintptr_t *cookie) {
+  (void)cookie;
+  if (program) program->has_started = 1;
+}
 
 EXPORTED uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *from_cookie, uintptr_t *to_cookie, unsigned *flags,
                                 const char *name) {
@@ -192,6 +220,11 @@ EXPORTED uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *fr
   uintptr_t target = symbol->st_value, made;
   struct row *to = (struct row *)*to_cookie;
   *flags |= LA_SYMB_NOPLTENTER | LA_SYMB_NOPLTEXIT;
+  if (table->is_watching && target && is_row(*to_cookie)) {
+    if (*flags & LA_SYMB_DLSYM) may_have_failed_to_open = 0;
+    if (!to->is_driver || *from_cookie == *to_cookie) return target;
+    return (uintptr_t)watched_function(name, (void *)target);
+  }
   if (!target || !is_row(*to_cookie) || *from_cookie == *to_cookie) return target;
   if (to->is_runtime) {
     // A library may find its own directory from the address of a function.

@@ -33,6 +33,7 @@ static int watch_lookup_v2(const char *name, void **function, int version, uint6
 }
 
 static void *watched_function(const char *name, void *function) {
+  if (table->is_watching && !starts_with(name, "cuGetProcAddress")) return with_errors_noted(name, function);
   if (equals(name, "cuInit")) {
     driver_init = function;
     return watch_init;

@@ -7,13 +7,16 @@
 struct row {
   uint8_t is_loaded, is_called, calls_out, is_unseen_program, is_runtime, is_driver;
   uint8_t is_ready, is_started;
-  char path[ROW_SIZE - 8];
+  // For `cuship doctor`. The path of an event is several lines of text, which src/watch.rs explains.
+  uint8_t event, is_from_library_path, has_started, later_events, unused[4];
+  char path[ROW_SIZE - 16];
 };
 
 struct table {
   uint32_t rows;
   uint8_t has_old_loader, lost_something, driver_started, driver_failed;
-  char unused[ROW_SIZE - 8];
+  uint8_t is_watching;
+  char unused[ROW_SIZE - 9];
   struct row row[MOST_ROWS];
 };
 
@@ -45,20 +48,30 @@ static void open_table(void) {
   kernel(SYS_close, file, 0, 0, 0, 0);
 }
 
+static struct row *new_row(void) {
+  static struct row overflow;
+  uint32_t index = __atomic_fetch_add(&table->rows, 1, __ATOMIC_RELAXED);
+  if (index < MOST_ROWS) return &table->row[index];
+  table->lost_something = 1;
+  return &overflow;
+}
+
+// Adds as much as there is room for.
+static void append(struct row *row, const char *text) {
+  size_t at = 0;
+  while (((volatile char *)row->path)[at]) at++;
+  for (; text && *text && at + 1 < sizeof row->path; at++) row->path[at] = *text++;
+  row->path[at] = 0;
+}
+
 // Processes that race may add a path twice, which does no harm.
 static struct row *row_of(const char *path) {
-  static struct row overflow;
   for (uint32_t index = 0; index < table->rows && index < MOST_ROWS; index++) {
     struct row *row = &table->row[index];
-    if (__atomic_load_n(&row->is_ready, __ATOMIC_ACQUIRE) && equals(row->path, path)) return row;
+    if (__atomic_load_n(&row->is_ready, __ATOMIC_ACQUIRE) && !row->event && equals(row->path, path)) return row;
   }
-  uint32_t index = __atomic_fetch_add(&table->rows, 1, __ATOMIC_RELAXED);
-  if (index >= MOST_ROWS) {
-    table->lost_something = 1;
-    return &overflow;
-  }
-  struct row *row = &table->row[index];
-  for (size_t at = 0; path[at] && at + 1 < sizeof row->path; at++) row->path[at] = path[at];
+  struct row *row = new_row();
+  append(row, path);
   __atomic_store_n(&row->is_ready, 1, __ATOMIC_RELEASE);
   return row;
 }

@@ -9,8 +9,10 @@ mod recorder;
 mod recording;
 mod table;
 mod unseen;
+mod watch;
 
 pub use identity::identity;
 pub use names::{EFFECTS, is_runtime};
 pub use recorder::Recorder;
 pub use recording::{Ending, Library, Recording, Use};
+pub use watch::{CudaError, FailedSearch, LoadedCopy, LoaderError, Watch};

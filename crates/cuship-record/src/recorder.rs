@@ -43,6 +43,25 @@ impl Recorder {
         Self::with_auditor(AUDITOR)
     }
 
+    /// One that notes what fails, and not what is used. See [`Self::finish_watching`].
+    pub fn watching() -> io::Result<Self> {
+        let recorder = Self::new()?;
+        std::os::unix::fs::FileExt::write_all_at(&recorder.table, &[1], table::IS_WATCHING)?;
+        Ok(recorder)
+    }
+
+    /// To be called once the command has ended.
+    pub fn finish_watching(self, program: &Path, status: ExitStatus) -> io::Result<crate::Watch> {
+        let has_ended = self.wait_for_children();
+        let table = Table::read(&self.table)?;
+        Ok(crate::Watch::new(
+            &table,
+            status,
+            locate(program),
+            gaps(&table, program, has_ended),
+        ))
+    }
+
     /// With another build of `auditor/auditor.c`, such as one for an emulated processor.
     pub fn with_auditor(code: &[u8]) -> io::Result<Self> {
         let ((table, table_path), (mut file, auditor)) = (file_in_memory()?, file_in_memory()?);
@@ -96,54 +115,7 @@ impl Recorder {
         let called_driver = table.rows.iter().any(|row| row.is_driver && row.is_called);
         recording.used_gpu = table.driver_started || (called_driver && !table.driver_failed);
         recording.libraries = libraries(&table);
-        let gaps = [
-            (
-                !has_ended,
-                "some of its processes were still running when it ended",
-            ),
-            (
-                table.lost_something,
-                "the recorder ran out of room, as it does under `ulimit -v`",
-            ),
-        ];
-        recording
-            .incomplete
-            .extend(gaps.iter().filter(|gap| gap.0).map(|gap| gap.1.to_owned()));
-
-        let is_known = |path: &Path| {
-            table
-                .rows
-                .iter()
-                .any(|row| row.is_loaded && row.path == path)
-        };
-        let started = table
-            .rows
-            .iter()
-            .filter(|row| row.is_started)
-            .map(|row| row.path.as_path())
-            .chain([program]);
-        for path in started
-            .filter_map(locate)
-            .filter(|path| !is_known(path) && is_compiled(path))
-        {
-            recording.incomplete.push(format!(
-                "{} cannot be recorded: it is static, set-user-ID or not for this glibc",
-                file_name(&path)
-            ));
-        }
-        // A search of the `PATH` tries programs that do not exist.
-        for row in table.rows.iter().filter(|row| {
-            row.is_unseen_program
-                && !is_harmless(&row.path)
-                && (row.path.is_relative() || row.path.exists())
-        }) {
-            recording.incomplete.push(format!(
-                "{} was started without LD_AUDIT, or as another user",
-                file_name(&row.path)
-            ));
-        }
-        recording.incomplete.sort();
-        recording.incomplete.dedup();
+        recording.incomplete = gaps(&table, program, has_ended);
         Ok(recording)
     }
 
@@ -233,4 +205,56 @@ fn libraries(table: &Table) -> Vec<Library> {
     libraries.sort_by(|a, b| (&a.name, &a.id, b.usage).cmp(&(&b.name, &b.id, a.usage)));
     libraries.dedup_by(|a, b| (&a.name, &a.id) == (&b.name, &b.id));
     libraries
+}
+
+/// Why a command may have done more than the table shows.
+fn gaps(table: &Table, program: &Path, has_ended: bool) -> Vec<String> {
+    let mut found = Vec::new();
+    let gaps = [
+        (
+            !has_ended,
+            "some of its processes were still running when it ended",
+        ),
+        (
+            table.lost_something,
+            "the recorder ran out of room, as it does under `ulimit -v`",
+        ),
+    ];
+    found.extend(gaps.iter().filter(|gap| gap.0).map(|gap| gap.1.to_owned()));
+
+    let is_known = |path: &Path| {
+        table
+            .rows
+            .iter()
+            .any(|row| row.is_loaded && row.path == path)
+    };
+    let started = table
+        .rows
+        .iter()
+        .filter(|row| row.is_started)
+        .map(|row| row.path.as_path())
+        .chain([program]);
+    for path in started
+        .filter_map(locate)
+        .filter(|path| !is_known(path) && is_compiled(path))
+    {
+        found.push(format!(
+            "{} cannot be recorded: it is static, set-user-ID or not for this glibc",
+            file_name(&path)
+        ));
+    }
+    // A search of the `PATH` tries programs that do not exist.
+    for row in table.rows.iter().filter(|row| {
+        row.is_unseen_program
+            && !is_harmless(&row.path)
+            && (row.path.is_relative() || row.path.exists())
+    }) {
+        found.push(format!(
+            "{} was started without LD_AUDIT, or as another user",
+            file_name(&row.path)
+        ));
+    }
+    found.sort();
+    found.dedup();
+    found
 }

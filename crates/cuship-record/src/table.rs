@@ -11,8 +11,10 @@ const ROW_SIZE: usize = 4096;
 const MOST_ROWS: u32 = 16383;
 /// With the header, which takes as much as a row.
 pub(crate) const SIZE: u64 = (MOST_ROWS as u64 + 1) * ROW_SIZE as u64;
-/// The bytes before a row's path, and all that is used of the header.
-const FIELDS_SIZE: usize = 8;
+/// The bytes before a row's path.
+const FIELDS_SIZE: usize = 16;
+/// Where the header says that failures are to be noted, and not calls.
+pub(crate) const IS_WATCHING: u64 = 8;
 
 pub(crate) struct Table {
     pub has_old_loader: bool,
@@ -31,11 +33,16 @@ pub(crate) struct Row {
     pub is_runtime: bool,
     pub is_driver: bool,
     pub is_started: bool,
+    /// 0 for a file. `auditor/loads.h` numbers the kinds of event.
+    pub event: u8,
+    pub is_from_library_path: bool,
+    pub has_started: bool,
+    pub later_events: u8,
 }
 
 impl Table {
     pub(crate) fn read(file: &File) -> io::Result<Self> {
-        let mut header = [0; FIELDS_SIZE];
+        let mut header = [0; IS_WATCHING as usize];
         file.read_exact_at(&mut header, 0)?;
         let [
             count @ ..,
@@ -68,6 +75,10 @@ impl Row {
             is_driver,
             is_ready,
             is_started,
+            _,
+            is_from_library_path,
+            has_started,
+            ..,
         ] = flags.map(|flag| flag != 0);
         is_ready.then_some(Self {
             path: OsStr::from_bytes(path.split(|&byte| byte == 0).next()?).into(),
@@ -78,6 +89,10 @@ impl Row {
             is_runtime,
             is_driver,
             is_started,
+            event: flags[8],
+            is_from_library_path,
+            has_started,
+            later_events: flags[11],
         })
     }
 }
