@@ -18,7 +18,7 @@ use crate::optional::{Role, short_name};
 pub struct Report {
     /// The GPUs that were judged, oldest first.
     pub gpus: Vec<Sm>,
-    /// The driver that they were judged with. Without one, any that is new enough is assumed.
+    /// The oldest driver that they were judged with. Without one, any that is new enough is assumed.
     pub driver: Option<Driver>,
     /// The worst answer for a GPU that was named. With none named, the best for any GPU.
     pub answer: Answer,
@@ -34,6 +34,18 @@ pub struct Report {
     pub pruned: Vec<Note>,
     #[serde(flatten)]
     pub stubs: Stubs,
+    /// The answer for all the files, on each GPU with each driver.
+    pub machines: Vec<MachineReport>,
+}
+
+/// All the files on one GPU with one driver.
+#[derive(Debug, Clone, Serialize)]
+pub struct MachineReport {
+    pub gpu: Sm,
+    pub driver: Option<Driver>,
+    pub answer: Answer,
+    /// The first cause of that answer, unless it is [`Answer::Runs`].
+    pub diagnosis: Option<Diagnosis>,
 }
 
 /// One file against every GPU.
@@ -61,16 +73,32 @@ pub struct Cell {
 
 impl Report {
     /// Without `gpus`, shows today's GPUs and whichever others the files were built for.
-    pub fn new(inventory: &Inventory, gpus: Option<&GpuSet>, driver: Option<Driver>) -> Self {
+    pub fn new(inventory: &Inventory, gpus: Option<&GpuSet>, drivers: &[Driver]) -> Self {
+        let driver = drivers.first().copied();
         let names = gpus.cloned().unwrap_or_default();
         let assessment = Assessment::new(&inventory.inputs, &names, |input, file| {
             inventory.label(input, file)
         });
         let columns = columns(&assessment.files, gpus);
-        let judgements: Vec<_> = columns
-            .iter()
-            .map(|&gpu| assessment.on(gpu, driver))
+        let cases = std::iter::once(driver).chain(drivers.iter().skip(1).copied().map(Some));
+        let cases: Vec<_> = cases
+            .flat_map(|driver| columns.iter().map(move |&gpu| (gpu, driver)))
             .collect();
+        let judgements: Vec<_> = cases
+            .iter()
+            .map(|&(gpu, driver)| assessment.on(gpu, driver))
+            .collect();
+        let machine = |(&(gpu, driver), judgement): (_, &crate::Judgement)| MachineReport {
+            gpu,
+            driver,
+            answer: judgement.answer,
+            diagnosis: judgement
+                .machine_fault
+                .as_ref()
+                .or(judgement.causes.first())
+                .cloned(),
+        };
+        let machines = cases.iter().zip(&judgements).map(machine).collect();
 
         let file_report = |(index, device): (usize, &DeviceFile)| {
             let cell = |(support, role): &(Support, Role)| Cell {
@@ -85,7 +113,7 @@ impl Report {
             FileReport {
                 path: device.label.clone(),
                 package: device.package.clone(),
-                gpus: judgements
+                gpus: judgements[..columns.len()]
                     .iter()
                     .map(|judgement| cell(&judgement.files[index]))
                     .collect(),
@@ -131,6 +159,7 @@ impl Report {
                 .flat_map(|input| input.pruned.clone())
                 .collect(),
             stubs: Stubs::default(),
+            machines,
         }
     }
 

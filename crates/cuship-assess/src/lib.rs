@@ -12,6 +12,7 @@ pub mod doctor;
 mod interchangeable;
 pub mod loader;
 pub mod optional;
+mod reach;
 mod stubs;
 
 pub use assessment::{Assessment, DeviceFile, Diagnosis, Effects, Judgement, Packages};

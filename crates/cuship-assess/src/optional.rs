@@ -23,6 +23,8 @@ pub enum Role {
     Alternative,
     /// An object or an archive beside linked files, which no program loads.
     LinkInput,
+    /// It lies apart from the programs and packages of an environment, and none of those loads it.
+    Unreached,
 }
 
 /// Python imports these one by one, and can go on if one fails.

@@ -69,3 +69,23 @@ pub(crate) fn read(data: &[u8], search: Search) -> Result<Option<Object<'_>>, Er
         ..Object::plain(data, Format::Windows)
     }))
 }
+
+impl Object<'_> {
+    /// The DLLs that Windows loads with it.
+    pub fn imported_dlls(&self) -> Vec<String> {
+        let read = || {
+            let file = object::read::pe::PeFile64::parse(self.data).ok()?;
+            let table = file.import_table().ok()??;
+            let (mut descriptors, mut names) = (table.descriptors().ok()?, Vec::new());
+            while let Ok(Some(descriptor)) = descriptors.next() {
+                let name = table.name(descriptor.name.get(object::LittleEndian)).ok()?;
+                names.push(String::from_utf8_lossy(name).into_owned());
+            }
+            Some(names)
+        };
+        (self.format == Format::Windows)
+            .then(read)
+            .flatten()
+            .unwrap_or_default()
+    }
+}

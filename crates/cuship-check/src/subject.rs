@@ -147,8 +147,9 @@ impl Roles<'_> {
                 .iter()
                 .zip(self.assessment.on(gpu, driver).files);
             // An archive that is shipped beside a library is a product too.
-            let excused =
-                files.filter(|(_, (_, role))| matches!(role, Role::Optional | Role::Alternative));
+            let excused = files.filter(|(_, (_, role))| {
+                matches!(role, Role::Optional | Role::Alternative | Role::Unreached)
+            });
             excused.map(|(device, _)| device.id).collect()
         });
         excused.contains(&binary.id)

@@ -148,7 +148,6 @@ impl Staged {
     }
 
     /// Gives it the attributes of `original`, and then each of `names`, as hard links.
-
     pub fn persist(
         mut self,
         names: &[PathBuf],

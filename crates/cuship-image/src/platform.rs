@@ -126,16 +126,16 @@ impl Platform {
         describe_layers(&self.manifest.layers, &self.config)
     }
 
-    /// The value that a container gets for an environment variable.
-    pub fn variable(&self, name: &str) -> &str {
-        let mut entries = self.config["config"]["Env"]
+    /// The environment variables that a container gets.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let entries = self.config["config"]["Env"]
             .as_array()
             .into_iter()
-            .flatten()
-            .rev();
-        entries
-            .find_map(|entry| entry.as_str()?.strip_prefix(name)?.strip_prefix('='))
-            .unwrap_or_default()
+            .flatten();
+        let pairs = entries.filter_map(|entry| entry.as_str()?.split_once('='));
+        pairs
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
     }
 
     /// Where a container starts.

@@ -86,7 +86,8 @@ pub(crate) fn assemble<T>(
         (Opened::Image(image), Some(platform)) => {
             input.layers = platform.layers();
             input.size = input.layers.iter().map(|layer| layer.size).sum();
-            input.library_path = platform.variable("LD_LIBRARY_PATH").to_owned();
+            input.variables = platform.variables();
+            input.working_directory = platform.working_directory().into();
             if image.platforms.len() > 1 {
                 input.path += &format!(" ({})", platform.name);
             }

@@ -43,7 +43,10 @@ impl File {
                 .map(|elf| Symbols::of(elf, binary.format != Format::SharedLibrary).into()),
             is_stub: elf.is_some_and(|elf| elf.stub_of().is_some()),
             soname: dynamic.soname,
-            needed: dynamic.needed,
+            needed: match &binary.objects[..] {
+                [object] if binary.format == Format::Windows => object.imported_dlls(),
+                _ => dynamic.needed,
+            },
             rpath: dynamic.rpath,
             runpath: dynamic.runpath,
             ..Self::default()

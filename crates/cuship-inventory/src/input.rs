@@ -57,9 +57,12 @@ pub struct Input {
     /// Where its top is for a program that runs in it.
     #[serde(skip)]
     pub root: PathBuf,
-    /// The `LD_LIBRARY_PATH` of a container image.
+    /// The environment variables of a container image. They may hold secrets, and are never saved.
     #[serde(skip)]
-    pub library_path: String,
+    pub variables: BTreeMap<String, String>,
+    /// Where a container starts.
+    #[serde(skip)]
+    pub working_directory: PathBuf,
 }
 
 /// The copies of one major version of one CUDA library.

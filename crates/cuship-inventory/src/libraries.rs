@@ -110,6 +110,10 @@ pub fn is_nvidias(name: &str) -> bool {
 }
 
 impl Library {
+    pub fn all() -> &'static [Self] {
+        &LIBRARIES
+    }
+
     pub fn of(soname: &str) -> Option<&'static Self> {
         LIBRARIES
             .iter()

@@ -415,7 +415,7 @@ impl<T: Send> Reader<'_, T> {
                 scratch,
             };
             let derives =
-                !within.is_hidden && !(entry.is_elsewhere && self.source.purpose.rewrites());
+                !(within.is_hidden || (entry.is_elsewhere && self.source.purpose.rewrites()));
             let derived = derives.then(|| (self.derive)(&seen).into());
             Ok(Found::Binary(file.into(), derived))
         };

@@ -466,7 +466,7 @@ impl Applier<'_> {
             };
             let is_changed = matches!(fate(at.entry), Fate::Rewrite | Fate::Stub)
                 && self.attempt(at, replace).flatten().is_some();
-            if !is_changed && !(is_lone && self.has_failed()) {
+            if !(is_changed || (is_lone && self.has_failed())) {
                 self.attempt(at, || writer.keep(at.entry));
             }
             is_changed

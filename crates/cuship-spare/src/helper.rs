@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cuship_base::{At, ErrorKind, Fault, Result, invalid, lock};
+use cuship_base::{ErrorKind, Fault, Result, invalid, lock};
 
 use crate::store::Trouble;
 use crate::watchdog::Watchdog;

@@ -289,3 +289,35 @@ pub(crate) fn reading_of(inventory: &Inventory) -> (Vec<Unread>, usize) {
 pub(crate) fn parse_gpus(list: &[String]) -> Result<GpuSet, cuship_arch::Error> {
     GpuSet::parse(&list.join(","), &machine::gpus)
 }
+
+/// The drivers of `--driver`, oldest first.
+pub(crate) fn parse_drivers(lists: &[String], gpus: &GpuSet) -> Result<Vec<Driver>> {
+    let mut drivers = std::collections::BTreeSet::new();
+    for item in lists
+        .iter()
+        .flat_map(|list| list.split([',', ';']))
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+    {
+        // A Jetson's has words too, as in `JetPack 6.2`.
+        let is_list = item
+            .split_whitespace()
+            .all(|word| word.starts_with(|letter: char| letter.is_ascii_digit()));
+        for text in if is_list {
+            item.split_whitespace().collect()
+        } else {
+            vec![item]
+        } {
+            drivers.insert(if text.eq_ignore_ascii_case("native") {
+                machine::driver().map_err(anyhow::Error::msg)?
+            } else {
+                Driver::parse_for(text, gpus).context("--driver")?
+            });
+        }
+    }
+    ensure!(
+        lists.is_empty() || !drivers.is_empty(),
+        "--driver: the list names no driver"
+    );
+    Ok(drivers.into_iter().collect())
+}

@@ -75,16 +75,17 @@ fn system_cache() -> Vec<PathBuf> {
         .collect()
 }
 
-/// What steers the dynamic loader here. GPUs and driver are left for the caller to fill in.
+/// What steers the dynamic loader here. GPUs and drivers are left for the caller to fill in.
 pub(crate) fn loader_settings() -> Machine {
-    let variable = |name| {
-        env::var_os(name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let mut machine = Machine {
+        system_cache: system_cache(),
+        ..Machine::default()
     };
-    let mut machine = Machine::default();
-    machine.set_loader_variables(&variable("LD_LIBRARY_PATH"), &variable("LD_PRELOAD"));
-    machine.system_cache = system_cache();
+    machine.set_variables(
+        env::vars_os()
+            .map(|(name, value)| (text(name), text(value)))
+            .collect(),
+    );
     machine
 }

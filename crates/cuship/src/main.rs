@@ -35,10 +35,13 @@ struct Cli {
     global: GlobalArgs,
 }
 
-fn run(cli: Cli) -> Result<Outcome> {
+fn run(mut cli: Cli) -> Result<Outcome> {
     // It passes signals on, and reads no settings.
     if let Command::Record(args) = cli.command {
         return args.run();
+    }
+    if let Command::Doctor(args) = &mut cli.command {
+        args.watch()?;
     }
     signals::install().context("cannot prepare for signals")?;
     let context = Context::new(cli.global, cli.command.reads_settings())?;

@@ -26,6 +26,7 @@ pub struct DeviceFile<'a> {
     pub(super) loads: BTreeSet<FileId>,
     /// Whether it is a Python extension module, or one of those loads it.
     pub(super) is_imported: bool,
+    pub(super) is_unreached: bool,
     /// The GPUs on which it was optional before a prune.
     pub(super) noted_optional: BTreeSet<Sm>,
 }
@@ -45,6 +46,7 @@ pub(super) fn list<'a>(
     inputs: &[&'a Input],
     effects: &Effects,
     graph: &LoadGraph,
+    unreached: &BTreeSet<FileId>,
     label: impl Fn(&Input, &File) -> String,
 ) -> Vec<DeviceFile<'a>> {
     let binaries = |input: usize| {
@@ -88,6 +90,7 @@ pub(super) fn list<'a>(
                     family: family_of(&file.name),
                     loads: graph.loaded_by(&[id]),
                     is_imported: imported.contains(&id),
+                    is_unreached: unreached.contains(&id),
                     noted_optional: notes
                         .clone()
                         .flat_map(|note| note.optional_on(file))

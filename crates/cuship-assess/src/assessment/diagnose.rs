@@ -11,7 +11,9 @@ use serde::Serialize;
 use super::device_file::DeviceFile;
 use crate::coverage::{Answer, Cause, Need, Support};
 
-pub(super) const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
+pub(crate) const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
+
+const SEEMS_TO_HANG: &str = "no error, but it may seem to hang while the code is compiled, and again wherever the cache is new";
 
 /// One cause and one fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -131,6 +133,19 @@ impl Case<'_> {
                 fix: format!("use a build for this GPU, or build for {}", self.gpu),
             },
             Answer::Fails => self.blame_build(device, support),
+            _ if support.weights.relinked_bytes > 0 => Diagnosis {
+                cause: format!(
+                    "the first start is slow, and may take minutes, since {name} has no cubin for {gpu} of its `-rdc` code: the driver compiles and links {} of PTX",
+                    human_bytes(support.weights.relinked_bytes)
+                ),
+                symptom: SEEMS_TO_HANG.into(),
+                fix: self
+                    .precompile(ptx_bytes + support.weights.relinked_bytes)
+                    .into_iter()
+                    .chain([self.rebuild(device.file)])
+                    .collect::<Vec<_>>()
+                    .join(", or "),
+            },
             _ => {
                 let is_ptx = support.weights.ptx > 0;
                 let (count, form) = if is_ptx {
@@ -143,12 +158,12 @@ impl Case<'_> {
                         "the first start is slow, since {name} reaches {gpu} only through {form} in {count} of {}",
                         plural(support.fatbins(), "fatbin")
                     ),
-                    symptom: "no error, but it may seem to hang while the code is compiled, and again wherever the cache is new".into(),
+                    symptom: SEEMS_TO_HANG.into(),
                     fix: match self.precompile(ptx_bytes) {
- Some(fix) if is_ptx => format!("{fix}, or {}", self.rebuild(device.file)),
- _ if is_ptx => self.rebuild(device.file),
- _ => "keep the library's JIT cache between runs".into(),
-},
+                        Some(fix) if is_ptx => format!("{fix}, or {}", self.rebuild(device.file)),
+                        _ if is_ptx => self.rebuild(device.file),
+                        _ => "keep the library's JIT cache between runs".into(),
+                    },
                 }
             }
         }

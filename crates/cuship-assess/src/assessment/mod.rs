@@ -4,13 +4,16 @@
 //! [`crate::coverage`] weighs each file. [`roles`] tells which of the files that fail would ever be
 //! used, and [`diagnose`] puts the rest into words.
 
+mod container;
 mod device_file;
 mod diagnose;
 mod packages;
 mod roles;
 
+use cuship_inventory::FileId;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use cuship_arch::{Driver, GpuSet, Kind, Sm, select};
 use cuship_base::{first_few, human_bytes, plural};
@@ -24,6 +27,7 @@ use diagnose::Stage;
 
 pub use device_file::{DeviceFile, Effects};
 pub use diagnose::Diagnosis;
+pub(crate) use diagnose::NO_KERNEL_IMAGE;
 pub use packages::Packages;
 
 pub struct Assessment<'a> {
@@ -32,6 +36,8 @@ pub struct Assessment<'a> {
     /// The user's own names for the GPUs.
     names: &'a GpuSet,
     pub graph: LoadGraph,
+    /// The linked files that nothing leads to.
+    pub(crate) unreached: BTreeSet<FileId>,
 }
 
 /// How the inputs fare on one GPU.
@@ -67,8 +73,10 @@ impl<'a> Assessment<'a> {
         let graph = LoadGraph::new(&inputs, |input, location| {
             effects.removed.contains(&(input, location))
         });
+        let unreached = crate::reach::unreached(&inputs, &graph);
         Self {
-            files: device_file::list(&inputs, effects, &graph, label),
+            files: device_file::list(&inputs, effects, &graph, &unreached, label),
+            unreached,
             inputs,
             names,
             graph,
@@ -77,6 +85,17 @@ impl<'a> Assessment<'a> {
 
     /// Without a `driver`, one that is new enough is assumed.
     pub fn on(&self, gpu: Sm, driver: Option<Driver>) -> Judgement {
+        let host = diagnose::Case {
+            gpu,
+            driver,
+            names: self.names,
+        };
+        let bundled = self
+            .inputs
+            .iter()
+            .filter_map(|input| host.bundled_driver(input))
+            .max();
+        let driver = bundled.or(driver);
         let supports: Vec<Support> = self
             .files
             .par_iter()
@@ -110,11 +129,18 @@ impl<'a> Assessment<'a> {
         };
         let mut judgement = Judgement {
             answer,
-            machine_fault: case.machine_fault(),
+            machine_fault: host.machine_fault().or_else(|| {
+                self.inputs
+                    .iter()
+                    .find_map(|input| host.container_fault(input))
+            }),
             causes: self.causes(culprits, &supports, &case),
             notes: self.notes(&supports, &roles, &case),
             files: supports.into_iter().zip(roles).collect(),
         };
+        judgement.notes.extend(bundled.map(|driver| {
+            format!("cuda-compat brings driver {driver}, which counts in place of the machine's")
+        }));
         let stubs = || {
             self.inputs
                 .iter()
@@ -153,6 +179,35 @@ impl<'a> Assessment<'a> {
             judgement.answer = Answer::Fails;
         }
         judgement
+    }
+
+    /// How one of [`Self::files`] fares, and what it lacks, even if that does no harm to most programs.
+    pub(crate) fn explain(
+        &self,
+        index: usize,
+        gpu: Sm,
+        driver: Option<Driver>,
+    ) -> (Answer, Role, Option<Diagnosis>) {
+        let (support, role) = self.on(gpu, driver).files.swap_remove(index);
+        let (device, case) = (
+            &self.files[index],
+            diagnose::Case {
+                gpu,
+                driver,
+                names: self.names,
+            },
+        );
+        let (answer, lacks_something) = (support.answer, support.missing + support.blocked > 0);
+        let failing = Support {
+            answer: Answer::Fails,
+            ..support
+        };
+        (
+            answer,
+            role,
+            lacks_something
+                .then(|| case.diagnose(device, &failing, ptx_at_stake(device.file, gpu))),
+        )
     }
 
     /// One diagnosis for each package and kind of trouble.
@@ -227,6 +282,7 @@ impl<'a> Assessment<'a> {
         for (role, why) in [
             (Role::Optional, "are for other GPUs, and optional"),
             (Role::Alternative, "have an alternative that runs"),
+            (Role::Unreached, "nothing in the environment loads them"),
         ] {
             let is_excused =
                 |&index: &usize| roles[index] == role && supports[index].answer == Answer::Fails;
@@ -278,7 +334,10 @@ fn is_noticeably_slow(slow: &[usize], supports: &[Support]) -> bool {
         .map(|&index| supports[index].weights.ptx + supports[index].weights.lto_ir)
         .sum();
     let all: u64 = supports.iter().map(|support| support.weights.total()).sum();
-    compiled > 0 && (compiled >= MANY_KERNELS || compiled * ONE_IN >= all)
+    let is_relinked = slow
+        .iter()
+        .any(|&index| supports[index].weights.relinked_bytes > 0);
+    is_relinked || (compiled > 0 && (compiled >= MANY_KERNELS || compiled * ONE_IN >= all))
 }
 
 /// The unpacked bytes of PTX that `cuship precompile` could compile for a GPU.

@@ -56,6 +56,9 @@ pub(super) fn assign<'a>(files: &[DeviceFile<'a>], supports: &[Support]) -> Vec<
         if support.answer == Answer::Runs || input.container == Container::File {
             return Role::Main;
         }
+        if device.is_unreached {
+            return Role::Unreached;
+        }
         if has_linked && matches!(file.format, Format::Object | Format::Archive) {
             return Role::LinkInput;
         }

@@ -63,6 +63,8 @@ pub struct Weights {
     pub left_out: u64,
     /// Of those: the ones that were built for features which this GPU lacks.
     pub needs_features: u64,
+    /// The bytes of `-rdc` PTX that the driver must compile and link again, if they are many.
+    pub relinked_bytes: u64,
 }
 
 /// How a file runs on a GPU, from best to worst.

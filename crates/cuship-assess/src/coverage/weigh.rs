@@ -17,6 +17,9 @@ use foldhash::HashMap;
 
 use super::{Answer, Cause, Need, Support, Verdict, Weights};
 
+/// So much `-rdc` PTX takes the driver over ten seconds, however few kernels it has.
+const SLOW_LINK_BYTES: u64 = 4 << 20;
+
 /// What fatbins that get the same verdict everywhere have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Build {
@@ -38,6 +41,8 @@ pub struct Coverage {
     builds: HashMap<Build, Amount>,
     /// The images of each input of a device link.
     link_inputs: Vec<Vec<(Image, Codec)>>,
+    /// The unpacked PTX of those.
+    link_ptx_bytes: u64,
     cpu: Cpu,
     cuda_major: Option<u16>,
 }
@@ -122,8 +127,16 @@ impl Coverage {
                     .or_default();
                 amount.fatbins += 1;
                 amount.kernels += weight(&placed, BYTES_PER_KERNEL);
-            } else if placed.is_relocatable() && !coverage.link_inputs.contains(&images) {
-                coverage.link_inputs.push(images);
+            } else if placed.is_relocatable() {
+                let ptx = placed
+                    .fatbin
+                    .images
+                    .iter()
+                    .filter(|image| image.code.kind == Kind::Ptx);
+                coverage.link_ptx_bytes += ptx.map(|image| image.unpacked).max().unwrap_or(0);
+                if !coverage.link_inputs.contains(&images) {
+                    coverage.link_inputs.push(images);
+                }
             }
         }
         coverage
@@ -133,6 +146,7 @@ impl Coverage {
         Self {
             builds: HashMap::default(),
             link_inputs: Vec::new(),
+            link_ptx_bytes: 0,
             cpu,
             cuda_major,
         }
@@ -145,6 +159,7 @@ impl Coverage {
             amount.kernels += more.kernels;
         }
         self.link_inputs.extend_from_slice(&other.link_inputs);
+        self.link_ptx_bytes += other.link_ptx_bytes;
         self.cuda_major = self.cuda_major.max(other.cuda_major);
         if self.cpu == Cpu::Other {
             self.cpu = other.cpu;
@@ -332,6 +347,12 @@ impl Coverage {
             *support.loads.entry(image.code.to_string()).or_default() += fatbins;
 
             let is_cubin = image.code.kind == Kind::Cubin;
+            if build.is_device_link
+                && image.code.kind == Kind::Ptx
+                && self.link_ptx_bytes >= SLOW_LINK_BYTES
+            {
+                support.weights.relinked_bytes = self.link_ptx_bytes;
+            }
             let weights = if is_general || is_cubin {
                 &mut support.weights
             } else {
@@ -444,7 +465,7 @@ impl Weights {
             Answer::Fails
         } else if is_a_third(self.unsure) {
             Answer::Uncertain
-        } else if is_a_third(self.ptx) || is_all_lto_ir {
+        } else if is_a_third(self.ptx) || is_all_lto_ir || self.relinked_bytes > 0 {
             Answer::SlowFirstStart
         } else {
             Answer::Runs

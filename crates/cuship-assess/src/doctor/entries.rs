@@ -1,128 +1,173 @@
 //! Libraries that are missing, too old, or shadowed by another copy.
 //!
-//! Each file that nothing else needs is an *entry*: something runs it or opens it by its path.
-//! The loader works out the process that results, and `faults` what would fail in it. Healthy
-//! environments are full of entries that cannot load and that nobody opens, so this module decides
-//! which faults matter. `findings` groups them by cause, and `wording` describes each cause.
+//! An *entry* is a file that no other links to: something runs it, imports it or opens it by its path.
+//! The loader works out the process that results, and `faults` what would fail in it. This module
+//! decides which faults matter. `findings` groups them by cause, and `wording` describes each cause.
 
 use std::path::{Path, PathBuf};
 
-use cuship_inventory::libraries::{Library, stem};
+use cuship_inventory::libraries::{is_nvidias, original_stem};
 use foldhash::{HashMap, HashSet};
 
-use super::faults::{Fault, Finder, Kind, SHORTEST_WORD};
+use super::faults::{Fault, Finder, Kind};
 use super::findings::Findings;
-use super::owners::Owners;
-use super::report::Report;
-use crate::assessment::Diagnosis;
-use crate::loader::Machine;
+use super::python::top_in_site;
+use super::scene::{Scene, is_for_cuda, is_in_toolkit};
+use super::{Report, compilers};
+use crate::Diagnosis;
 use crate::loader::object::file_name;
-use crate::loader::root::Root;
 use crate::loader::search::{Answer, Found, Loader, Process, Via};
-use crate::optional::{Role, family_of};
+use crate::reach::is_environment;
 
 struct Entry {
     found: Found,
     process: Process,
     faults: Vec<Fault>,
-    /// The user gave its own path.
-    is_named: bool,
+    package: Option<String>,
+    uses_cuda: bool,
 }
 
-/// `linked` are the libraries and programs under `paths`, as the walk named them. Returns the
-/// problems that come after those of the GPU, since they show only when a library is first used.
-pub(crate) fn examine(
-    root: &Root,
-    paths: &[PathBuf],
-    linked: &[PathBuf],
-    machine: &Machine,
-    report: &mut Report,
-) -> Vec<Diagnosis> {
-    let loader = Loader::new(root, linked, machine);
-    let owners = Owners::read(root, &loader.installed);
-    let entries = entries(&loader, paths);
-
-    let mut working = Working::default();
-    for entry in entries.iter().filter(|entry| entry.has_its_libraries()) {
-        working
-            .families
-            .extend(family_of(&entry.found.path.to_string_lossy()));
-        if entry.found.object.is_python_module {
-            working
-                .packages
-                .extend(package_of(&entry.found, &owners, root));
-        }
+/// Returns the problems that come after those of the GPU, since they show only when a library is first used.
+pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
+    let mut entries = entries(scene);
+    drop_preloaded(scene, &mut entries);
+    // NVIDIA's libraries do nothing by themselves. They are judged alone only if nothing is there to use them.
+    let is_nvidias = |entry: &Entry| {
+        is_nvidias(file_name(&entry.found.path)) && !scene.named.contains(&entry.found.object.path)
+    };
+    if entries
+        .iter()
+        .any(|entry| entry.uses_cuda && !is_nvidias(entry))
+    {
+        entries.retain(|entry| !is_nvidias(entry));
     }
-    let mut findings = Findings::new(&loader, &owners);
+    let has_environment = scene.inputs.iter().any(is_environment);
+    let (mut findings, mut at_first_use) =
+        (Findings::new(&scene.loader, &scene.owners), Vec::new());
     for entry in &entries {
-        let role = entry.role(&working, &owners, root);
+        let is_start = !entry.faults.is_empty() && entry.is_start(scene, has_environment);
+        let is_excused = !is_start && entry.is_excused(&entries);
         for fault in &entry.faults {
-            if entry.is_harmed_by(fault, role) {
+            if !is_excused && entry.is_harmed_by(fault, is_start, scene) {
                 findings.add_problem(fault, &entry.process);
             } else {
                 findings.add_note(fault, &entry.found);
             }
         }
     }
-    findings.write_to(report)
+    at_first_use.extend(findings.write_to(report));
+    at_first_use.extend(compilers::examine(
+        scene,
+        entries.iter().map(|entry| &entry.process),
+        report,
+    ));
+    at_first_use
 }
 
-fn entries(loader: &Loader, paths: &[PathBuf]) -> Vec<Entry> {
-    let mut interpreters = HashMap::default();
-    let mut processes = Vec::new();
+fn entries(scene: &Scene) -> Vec<Entry> {
+    let (loader, mut interpreters, mut candidates) =
+        (&scene.loader, HashMap::default(), Vec::new());
     for found in &loader.installed {
         let directory = python_directory(&found.path).filter(|_| !found.object.is_program);
         let interpreter = directory.and_then(|directory| {
             let start = || Some(loader.start(&interpreter_of(directory, loader)?));
             interpreters.entry(directory).or_insert_with(start).as_ref()
         });
-        processes.push(match interpreter {
-            Some(interpreter) => loader.open_in(interpreter, found),
-            None => loader.start(found),
-        });
+        let process = interpreter.map_or_else(
+            || loader.start(found),
+            |interpreter| loader.open_in(interpreter, found),
+        );
+        candidates.push((found, process));
     }
-
     // A library is judged as its users load it, since it may count on their RPATH and their symbols.
     // Going from the largest process down leaves one entry for libraries that need each other.
-    let mut candidates: Vec<_> = loader.installed.iter().zip(processes).collect();
     candidates.sort_by_key(|(_, process)| std::cmp::Reverse(process.files.len()));
-    let named: HashSet<_> = paths
-        .iter()
-        .filter_map(|path| loader.root.resolve(path))
-        .collect();
     let (mut finder, mut covered, mut entries) =
-        (Finder::new(loader), HashSet::default(), Vec::new());
+        (Finder::new(scene), HashSet::default(), Vec::new());
     for (found, process) in candidates {
-        let (object, is_named) = (&found.object, named.contains(&found.object.path));
-        if (covered.contains(&object.path) && !is_named && !object.is_python_module)
-            || is_for_another_system(&process)
-        {
+        let object = &found.object;
+        let is_own_entry = !covered.contains(&object.path)
+            || scene.named.contains(&object.path)
+            || object.is_python_module;
+        if !is_own_entry || is_for_another_system(&process) {
             continue;
         }
-        let entry = Entry {
-            found: found.clone(),
-            faults: finder.faults(&process),
-            process,
-            is_named,
+        let loaded = || {
+            process
+                .files
+                .iter()
+                .skip(process.entry)
+                .map(|file| &file.found)
         };
+        let (faults, uses_cuda) = (
+            finder.faults(&process),
+            loaded().any(|found| scene.uses_cuda(found)),
+        );
         // An entry that lacks a library may be excused, which must not excuse what it loads.
-        if entry.has_its_libraries() {
-            let loaded = entry.process.files.iter().skip(entry.process.entry);
-            covered.extend(loaded.map(|file| file.found.object.path.clone()));
+        if !faults
+            .iter()
+            .any(|fault| matches!(fault.kind, Kind::NoLibrary { .. }))
+        {
+            covered.extend(loaded().map(|found| found.object.path.clone()));
         }
-        entries.push(entry);
+        entries.push(Entry {
+            found: found.clone(),
+            faults,
+            package: scene.package_of(found),
+            uses_cuda,
+            process,
+        });
     }
     entries
+}
+
+/// A library that is on no search path is there all the same if something has loaded it before.
+fn drop_preloaded(scene: &Scene, entries: &mut [Entry]) {
+    // What an entry reaches by a run path. To import its package first brings that along.
+    let mut reached = HashSet::<PathBuf>::default();
+    for entry in entries
+        .iter()
+        .filter(|entry| !is_nvidias(file_name(&entry.found.path)))
+    {
+        let files = entry.process.files.iter().map(|file| &file.found);
+        reached.extend(
+            files
+                .filter(|found| matches!(found.via, Via::Rpath | Via::Runpath))
+                .map(|found| found.object.path.clone()),
+        );
+    }
+    for Entry { found, faults, .. } in entries
+        .iter_mut()
+        .filter(|entry| !entry.found.object.is_program)
+    {
+        faults.retain(|Fault { user, kind }| {
+            let Kind::OffPath { library } = kind else {
+                return true;
+            };
+            let name = original_stem(library.object.name()).trim_start_matches("lib");
+            let Some(top) = top_in_site(&library.path) else {
+                return false;
+            };
+            // Code may also load every library in the directory of a package.
+            let words = [
+                name,
+                &format!("\"{}", file_name(top)),
+                &format!("'{}", file_name(top)),
+            ];
+            let is_preloaded = reached.contains(&library.object.path)
+                || is_nvidias(file_name(&found.path))
+                || [&library.path, &user.path, &found.path]
+                    .iter()
+                    .any(|near| scene.python.loads(near, &words));
+            !is_preloaded
+        });
+    }
 }
 
 /// Whether it is built for another processor or C library than the machine has.
 fn is_for_another_system(process: &Process) -> bool {
     let mut needs = process.files[process.entry].needs.iter();
     needs.any(|need| need.name.starts_with("libc.") && matches!(need.answer, Answer::Missing))
-}
-
-fn is_compiler_runtime(soname: &str) -> bool {
-    ["libstdc++", "libgcc_s"].contains(&stem(soname))
 }
 
 /// The `lib/python3.12` above a file.
@@ -149,28 +194,6 @@ fn interpreter_of(python_directory: &Path, loader: &Loader) -> Option<Found> {
         })
 }
 
-/// The distribution that installed a file, or else its top directory in `site-packages`.
-fn package_of(found: &Found, owners: &Owners, root: &Root) -> Option<String> {
-    if let Some(claim) = owners.of(root, found).first() {
-        return Some(claim.name.clone());
-    }
-    let is_site =
-        |directory: &Path| ["site-packages", "dist-packages"].contains(&file_name(directory));
-    let top = found
-        .path
-        .ancestors()
-        .find(|path| path.parent().is_some_and(is_site))?;
-    Some(top.display().to_string())
-}
-
-/// What has at least one entry that finds all its libraries.
-#[derive(Default)]
-struct Working {
-    /// Counting Python modules only.
-    packages: HashSet<String>,
-    families: HashSet<String>,
-}
-
 impl Entry {
     fn missing_libraries(&self) -> impl Iterator<Item = &str> {
         self.faults.iter().filter_map(|fault| match &fault.kind {
@@ -179,66 +202,55 @@ impl Entry {
         })
     }
 
-    fn has_its_libraries(&self) -> bool {
-        self.missing_libraries().next().is_none()
+    /// Whether the user's program is sure to load it.
+    fn is_start(&self, scene: &Scene, has_environment: bool) -> bool {
+        let Found { path, object, .. } = &self.found;
+        let is_in_package = top_in_site(path).is_some() || scene.python.package_of(path).is_some();
+        if scene.named.contains(&object.path) {
+            true
+        } else if object.is_program {
+            !is_in_package && (self.uses_cuda || !has_environment)
+        } else {
+            // Python's own modules are imported only on request.
+            object.is_python_module
+                && (is_in_package || !has_environment)
+                && scene.python.is_imported(path)
+        }
     }
 
-    fn brings_libraries(&self) -> bool {
-        let mut libraries = self.process.files.iter().skip(self.process.entry + 1);
-        libraries.any(|file| {
-            file.found.via != Via::System && !is_compiler_runtime(file.found.object.name())
-        })
-    }
-
-    fn role(&self, working: &Working, owners: &Owners, root: &Root) -> Role {
-        let (path, object) = (&self.found.path, &self.found.object);
-        let is_in_environment = python_directory(path).is_some()
-            || owners.is_in_conda_prefix(path)
-            || !owners.of(root, &self.found).is_empty();
-        // An image holds a whole system, whose programs are not all meant to be run.
-        let is_in_environment = is_in_environment || root.is_image();
-        let is_alternative = !self.has_its_libraries()
-            && family_of(&path.to_string_lossy())
-                .is_some_and(|family| working.families.contains(&family));
-        if self.is_named || (object.is_program && !is_in_environment && !is_alternative) {
-            return Role::Main;
-        }
-        if self.has_its_libraries() {
-            return Role::Main;
-        }
-        // A module that is named after a library is a binding, which its package imports only on request.
-        let name = file_name(path).to_lowercase();
-        let is_bound = |library: &str| {
-            let word = stem(library).trim_start_matches("lib").to_lowercase();
-            word.len() >= SHORTEST_WORD && name.contains(&word)
-        };
-        let is_binding = !name.starts_with("lib") && self.missing_libraries().any(is_bound);
-        if is_alternative {
-            return Role::Alternative;
-        }
-        if is_binding {
-            return Role::Optional;
-        }
-        let package = package_of(&self.found, owners, root);
-        if object.is_python_module
-            && package.is_some_and(|package| !working.packages.contains(&package))
-        {
-            return Role::Main;
-        }
-        // A back end for MPI, InfiniBand or TensorRT, say.
-        if self
-            .missing_libraries()
-            .any(|name| Library::of(name).is_none())
-        {
-            return Role::Optional;
-        }
-        Role::Main
-    }
-
-    fn is_harmed_by(&self, fault: &Fault, role: Role) -> bool {
-        if role != Role::Main {
+    /// For an entry that is loaded on request: whether there is evidence that its package does without it.
+    fn is_excused(&self, all: &[Self]) -> bool {
+        if self.faults.is_empty() {
             return false;
         }
+        let others = || {
+            all.iter().filter(|other| {
+                other.package == self.package && other.found.path != self.found.path
+            })
+        };
+        let works = |other: &Self| other.faults.iter().all(|fault| !fault.kind.stops_loading());
+        // One build for each version of something, from which the package picks.
+        let family = |entry: &Self| {
+            entry
+                .found
+                .path
+                .to_string_lossy()
+                .replace(|letter: char| letter.is_ascii_digit(), "")
+        };
+        let own_family = family(self);
+        let mut twins = others().filter(|other| family(other) == own_family);
+        if self.missing_libraries().next().is_none() {
+            return twins.next().is_some();
+        }
+        // A back end for MPI or InfiniBand, say.
+        let needs_other_software = !self.missing_libraries().all(is_for_cuda);
+        let lacks_only_add_ons = !self.missing_libraries().any(is_in_toolkit);
+        needs_other_software
+            || twins.any(works)
+            || (lacks_only_add_ons && others().any(|other| other.uses_cuda && works(other)))
+    }
+
+    fn is_harmed_by(&self, fault: &Fault, is_start: bool, scene: &Scene) -> bool {
         let object = &self.found.object;
         match &fault.kind {
             Kind::NoSymbol {
@@ -249,23 +261,23 @@ impl Entry {
                     || (!object.is_program && python_directory(&self.found.path).is_some());
                 let is_cudas = library
                     .as_ref()
-                    .is_some_and(|found| Library::of(found.object.name()).is_some());
-                // A module that links only to the system's libraries counts on someone else's, as a plug-in does.
-                let is_self_contained = object.is_program
-                    || (object.is_python_module && (self.is_named || self.brings_libraries()));
-                let may_be_plug_in = library.is_none() && !is_self_contained;
+                    .is_some_and(|found| is_nvidias(found.object.name()));
+                // A plug-in gets symbols from whoever loads it.
+                let may_be_plug_in = library.is_none()
+                    && !(is_start && (object.is_program || object.is_python_module));
                 !may_be_plug_in && (!is_lazy || is_opened_by_python || is_cudas)
             }
-            // A script may set the path before it starts the program.
-            Kind::OffPath { .. } => self.is_named,
+            // A script may set the path before it starts a program.
+            Kind::OffPath { .. } => {
+                if object.is_program {
+                    scene.named.contains(&object.path)
+                } else {
+                    is_start || self.uses_cuda
+                }
+            }
+            Kind::ExecutableStack { is_refused } => *is_refused,
             Kind::StrayPart { .. } => false,
-            Kind::NoLibrary { .. }
-            | Kind::Damaged { .. }
-            | Kind::Stub { .. }
-            | Kind::NoVersion { .. }
-            | Kind::NoPart { .. }
-            | Kind::WrongPart { .. }
-            | Kind::Shadowed { .. } => true,
+            _ => true,
         }
     }
 }

@@ -1,5 +1,10 @@
 //! What would go wrong in one process.
 
+use super::abi::has_in_other_abi;
+use super::scene::Scene;
+use crate::loader::Machine;
+use crate::loader::mention::Mention;
+use cuship_arch::Version;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,7 +16,7 @@ use crate::loader::object::{Import, Object, file_name};
 use crate::loader::search::{Answer, Found, Loader, Need, Process, Via, is_stub};
 
 /// Names that share fewer letters may do so by chance.
-pub(crate) const SHORTEST_WORD: usize = 3;
+const SHORTEST_WORD: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Fault {
@@ -25,7 +30,7 @@ pub(crate) enum Kind {
     NoLibrary {
         name: String,
     },
-    /// It is in the environment, but a program does not look there.
+    /// It is in the environment, but the loader does not look there.
     OffPath {
         library: Found,
     },
@@ -61,6 +66,10 @@ pub(crate) enum Kind {
     StrayPart {
         part: Found,
     },
+    /// The user itself wants one, which `dlopen` refuses from glibc 2.41.
+    ExecutableStack {
+        is_refused: bool,
+    },
     /// A CUDA library from outside wins over the environment's, and has all that is linked to.
     Shadowed {
         library: Found,
@@ -68,8 +77,19 @@ pub(crate) enum Kind {
     },
 }
 
+impl Kind {
+    pub(crate) fn stops_loading(&self) -> bool {
+        match self {
+            Self::NoSymbol { library, .. } => library.is_some(),
+            Self::ExecutableStack { is_refused } => *is_refused,
+            Self::NoLibrary { .. } | Self::Damaged { .. } | Self::NoVersion { .. } => true,
+            _ => false,
+        }
+    }
+}
+
 /// Whether the driver installs it, so that it is absent wherever there is no GPU.
-fn is_drivers(name: &str) -> bool {
+pub(crate) fn is_drivers(name: &str) -> bool {
     let stem = stem(name);
     ["libcuda", "libcudadebugger", "libnvcuvid", "libnvoptix"].contains(&stem)
         || stem.starts_with("libnvidia-")
@@ -104,16 +124,16 @@ fn family(symbol: &str) -> Option<&str> {
 }
 
 pub(crate) struct Finder<'f> {
-    loader: &'f Loader<'f>,
+    scene: &'f Scene<'f>,
     /// For a file followed by the libraries that it names, the imports that none of those defines.
     /// Most processes of an environment share their large libraries, which are thus searched once.
     left_over: HashMap<Vec<*const Object>, Vec<usize>>,
 }
 
 impl<'f> Finder<'f> {
-    pub(crate) fn new(loader: &'f Loader<'f>) -> Self {
+    pub(crate) fn new(scene: &'f Scene<'f>) -> Self {
         Self {
-            loader,
+            scene,
             left_over: HashMap::default(),
         }
     }
@@ -129,7 +149,7 @@ impl<'f> Finder<'f> {
         let mut faults = Vec::new();
         for (index, file) in process.files.iter().enumerate().skip(process.entry) {
             let user = User {
-                loader: self.loader,
+                loader: &self.scene.loader,
                 process,
                 index,
             };
@@ -139,6 +159,14 @@ impl<'f> Finder<'f> {
                 .filter_map(|need| user.judge_need(need))
                 .collect();
             kinds.extend(user.missing_versions());
+            kinds.extend(
+                file.found
+                    .object
+                    .mentions
+                    .iter()
+                    .filter_map(|mention| user.judge_mention(mention, self.scene)),
+            );
+            kinds.extend(user.judge_stack(self.scene.machine));
             if !lacks_library {
                 for &import in self.left_over(&user) {
                     let import = &file.found.object.imports[import];
@@ -235,12 +263,7 @@ impl User<'_> {
                 library: library.clone(),
             });
         }
-        if library.via == Via::Environment
-            && self.process.files[self.process.entry]
-                .found
-                .object
-                .is_program
-        {
+        if library.via == Via::Environment && !self.is_on_path(&need.name) {
             return Some(Kind::OffPath {
                 library: library.clone(),
             });
@@ -262,6 +285,77 @@ impl User<'_> {
             });
         }
         None
+    }
+
+    fn is_on_path(&self, name: &str) -> bool {
+        self.loader
+            .copies(name, self.process, self.index)
+            .iter()
+            .any(|copy| copy.via != Via::Environment)
+    }
+
+    fn judge_mention(&self, mention: &Mention, scene: &Scene) -> Option<Kind> {
+        if self
+            .process
+            .files
+            .iter()
+            .any(|file| original_stem(file.found.object.name()) == mention.library.name)
+        {
+            return None;
+        }
+        // Where the name is not spelled out, the package's requirements tell which release it is for.
+        let required = || {
+            scene
+                .owners
+                .required_soname(self.loader.root, self.found(), mention.library)
+        };
+        let names = if mention.sonames.is_empty() {
+            Vec::from_iter(required())
+        } else {
+            mention.sonames.clone()
+        };
+        let copies: Vec<Found> = names
+            .iter()
+            .flat_map(|name| self.loader.copies(name, self.process, self.index))
+            .collect();
+        match copies.first() {
+            None => Some(Kind::NoLibrary {
+                name: names.last()?.clone(),
+            }),
+            Some(library) => copies
+                .iter()
+                .all(|copy| copy.via == Via::Environment)
+                .then(|| Kind::OffPath {
+                    library: library.clone(),
+                }),
+        }
+    }
+
+    fn judge_stack(&self, machine: &Machine) -> Option<Kind> {
+        const FIRST_TO_REFUSE: Version = Version(2, 41);
+        let objects = || self.process.files.iter().map(|file| &file.found.object);
+        let is_linked_to_program = self.process.files[self.process.entry]
+            .found
+            .object
+            .is_program;
+        let is_executable_already = objects()
+            .take(self.process.entry)
+            .any(|object| object.wants_executable_stack)
+            || machine
+                .variables
+                .get("GLIBC_TUNABLES")
+                .is_some_and(|list| list.contains("glibc.rtld.execstack=2"));
+        let glibc = || {
+            objects()
+                .find(|object| object.name() == "libc.so.6")?
+                .glibc()
+        };
+        (self.found().object.wants_executable_stack
+            && !is_linked_to_program
+            && !is_executable_already)
+            .then(|| Kind::ExecutableStack {
+                is_refused: glibc() >= Some(FIRST_TO_REFUSE),
+            })
     }
 
     fn judge_part(&self, part: &Found) -> Option<Kind> {
@@ -351,6 +445,11 @@ impl User<'_> {
                 || (is_namesake && Library::of(stem).is_some())
         });
         if let Some((_, library)) = named.max_by_key(|(name, _)| original_stem(name).len()) {
+            return Some(library);
+        }
+        if let Some((_, library)) = self.libraries().find(|(_, library)| {
+            has_in_other_abi(self.loader.root, library, self.found(), &import.name)
+        }) {
             return Some(library);
         }
         let own_family = family(&import.name)?;

@@ -56,6 +56,8 @@ pub(crate) enum Topic {
     PlugIn,
     OffPath,
     Optional,
+    ExecutableStack,
+    NewGlibc,
     Opaque,
 }
 
@@ -69,9 +71,11 @@ impl Topic {
             }
             Self::Lazy => "functions that nothing defines fail only if they are called",
             Self::PlugIn => "taken for plug-ins, whose host must define a symbol",
-            Self::OffPath => {
-                "programs that start only with a library's directory on LD_LIBRARY_PATH"
+            Self::OffPath => "these load only with a library's directory on LD_LIBRARY_PATH",
+            Self::ExecutableStack => {
+                "these ask for an executable stack, and so fail to load from glibc 2.41"
             }
+            Self::NewGlibc => "these need a newer glibc than their wheel's tag says",
             Self::Optional => "taken for optional, and cannot load here",
             Self::Opaque => "not judged, for lack of section headers",
         }
@@ -133,6 +137,9 @@ impl<'f> Findings<'f> {
                 Cause::Place(directory_of(&library.path).to_owned()),
             ),
             Kind::Damaged { path } => (Stage::Search, Cause::Place(path.clone())),
+            Kind::ExecutableStack { .. } => {
+                (Stage::Search, Cause::Place(fault.user.object.path.clone()))
+            }
             Kind::NoVersion { library, .. } => (Stage::Versions, place(library)),
             Kind::NoSymbol { library, .. } => (
                 Stage::Symbols,
@@ -183,6 +190,14 @@ impl<'f> Findings<'f> {
                 return self.note(Topic::StrayParts, file_name(&fault.user.path), detail);
             }
             Kind::NoLibrary { name } => (Topic::Optional, format!("no {name}")),
+            Kind::NoSymbol { symbol, .. } => (Topic::Optional, format!("no {symbol}")),
+            Kind::ExecutableStack { .. } => {
+                return self.note(
+                    Topic::ExecutableStack,
+                    file_name(&fault.user.path),
+                    self.show(directory_of(&fault.user.path)),
+                );
+            }
             // Whatever else is wrong with an optional file, its missing library comes first.
             _ => return,
         };
@@ -214,6 +229,14 @@ impl<'f> Findings<'f> {
                     Topic::Opaque,
                     file_name(&found.path),
                     self.show(directory_of(&found.path)),
+                );
+            }
+            if let Some((needed, promised)) = self.owners.broken_glibc_tag(self.loader.root, found)
+            {
+                self.note(
+                    Topic::NewGlibc,
+                    file_name(&found.path),
+                    format!("{needed}, not {promised}"),
                 );
             }
             let place = Cause::Place(found.object.path.clone());

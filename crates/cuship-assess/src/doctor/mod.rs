@@ -1,25 +1,50 @@
-//! Finding out why an environment's CUDA code does not work, without running any of it.
+//! Finding out why an environment's CUDA code does not work, from its files or from a run of it.
 
+mod abi;
+mod compilers;
 mod entries;
 mod faults;
 mod findings;
+mod installation;
+mod metadata;
 mod owners;
 mod packages;
+mod python;
 mod report;
+mod scene;
+mod watched;
+mod windows;
 mod wording;
 
-use crate::stubs::Stubs;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cuship_base::{Error, invalid};
-use cuship_inventory::{Depth, Input, Opened, Purpose, ReadOptions, Source, container_of, read};
+use cuship_binary::Format;
+use cuship_inventory::{Depth, Input, Opened, Purpose, ReadOptions, Source, read};
 use cuship_package::Container;
+use cuship_record::Watch;
 
-use crate::assessment::Assessment;
 use crate::coverage::Answer;
 use crate::loader::Machine;
 use crate::loader::root::Root;
+use crate::{Assessment, Stubs};
 pub use report::Report;
+use scene::Scene;
+
+fn read_inputs(
+    source: &Source,
+    machine: &Machine,
+    options: &ReadOptions,
+) -> Result<Vec<Input>, Error> {
+    let inputs = read(
+        source,
+        &Depth::MissingOn(machine.gpus.clone()),
+        options,
+        |_| Ok(()),
+    )?;
+    Ok(inputs.into_iter().map(|(input, _)| input).collect())
+}
 
 /// Predicts which of the files under these paths would fail to load or to launch kernels on the
 /// machine. It runs none of them. A container image brings its own libraries and loader settings.
@@ -28,47 +53,67 @@ pub fn examine(
     machine: &Machine,
     options: &ReadOptions,
 ) -> Result<Report, Error> {
-    let (mut report, mut here, mut images) = (Report::default(), Vec::new(), Vec::new());
+    let (mut report, mut here, mut apart) = (Report::default(), Vec::new(), Vec::new());
     for path in paths {
-        if !matches!(
-            container_of(path),
-            Container::File | Container::Directory | Container::Image
-        ) {
-            let advice = "doctor examines installed files; for a package, use `cuship compat` and `cuship check`";
-            return Err(invalid(advice).at(path.display()));
-        }
         let source = Source::open(path, Purpose::Installed, options)?;
-        let inputs = read(
-            &source,
-            &Depth::MissingOn(machine.gpus.clone()),
-            options,
-            |_| Ok(()),
-        )?;
-        let inputs = inputs.into_iter().map(|(input, _)| input);
-        let Opened::Image(image) = &source.opened else {
-            here.extend(inputs);
-            continue;
-        };
-        for (input, platform) in inputs.zip(&image.platforms) {
-            let mut inside = Machine {
-                system_cache: Machine::inside(&input).system_cache,
-                ..machine.clone()
-            };
-            inside.set_loader_variables(&input.library_path, platform.variable("LD_PRELOAD"));
-            examine_together(
-                std::slice::from_ref(&input),
-                &[],
-                &Root::of_image(platform),
-                &inside,
-                &mut report,
-            );
-            images.push(input);
+        let inputs = read_inputs(&source, machine, options)?;
+        match &source.opened {
+            Opened::Image(image) => {
+                for (input, platform) in inputs.iter().zip(&image.platforms) {
+                    let mut inside = Machine {
+                        system_cache: Machine::inside(input).system_cache,
+                        ..machine.clone()
+                    };
+                    inside.set_variables(input.variables.clone());
+                    let root = Root::of_volume(platform, &input.working_directory);
+                    examine_together(
+                        std::slice::from_ref(input),
+                        &[],
+                        &root,
+                        &inside,
+                        &mut report,
+                    );
+                }
+                apart.extend(inputs);
+            }
+            Opened::Package(_, Some(package)) if source.container != Container::File => {
+                // Linux's loader depends on the machine and on the other packages, and Windows's hardly does.
+                if inputs[0].files.iter().any(|file| file.format.is_linked())
+                    || !inputs[0]
+                        .files
+                        .iter()
+                        .any(|file| file.format == Format::Windows)
+                {
+                    let advice = "doctor examines installed files; for a package for Linux, use `cuship compat` and `cuship check`";
+                    return Err(invalid(advice).at(path.display()));
+                }
+                examine_together(
+                    &inputs,
+                    &[],
+                    &Root::of_volume(package, Path::new("")),
+                    machine,
+                    &mut report,
+                );
+                apart.extend(inputs);
+            }
+            _ => here.extend(inputs),
         }
     }
     if !here.is_empty() {
-        examine_together(&here, paths, &Root::of_this_machine(), machine, &mut report);
+        let files: Vec<PathBuf> = paths
+            .iter()
+            .filter(|path| path.is_file())
+            .cloned()
+            .collect();
+        examine_together(
+            &here,
+            &files,
+            &Root::of_this_machine(),
+            machine,
+            &mut report,
+        );
     }
-    here.append(&mut images);
+    here.append(&mut apart);
     report.stubs = Stubs::check(&here, &options.images.trust);
     report.problems.extend_from_slice(&report.stubs.problems);
     if !report.problems.is_empty() {
@@ -77,7 +122,74 @@ pub fn examine(
     Ok(report)
 }
 
-/// For files that may be loaded together. `named` are the paths that the user gave.
+/// Explains a run. `paths` are searched for the libraries that it missed.
+pub fn explain(
+    watch: &Watch,
+    paths: &[PathBuf],
+    machine: &Machine,
+    options: &ReadOptions,
+) -> Result<Report, Error> {
+    let culprits = watched::culprits(watch);
+    let mut seen: BTreeSet<PathBuf> = watch
+        .loaded
+        .iter()
+        .map(|copy| copy.path.clone())
+        .chain(culprits.clone())
+        .filter(|path| path.is_file())
+        .collect();
+    let loaded = seen.len();
+    // The packages around a file that failed may hold what it lacks.
+    let users = culprits
+        .iter()
+        .chain(watch.failed_searches.iter().map(|search| &search.user))
+        .filter(|_| !(watch.succeeded && watch.used_gpu));
+    let sites = users.filter_map(|path| Some(python::top_in_site(path)?.parent()?.to_owned()));
+    let directories: BTreeSet<PathBuf> = sites
+        .chain(paths.iter().filter_map(|path| path.canonicalize().ok()))
+        .collect();
+    seen.retain(|path| {
+        !directories
+            .iter()
+            .any(|directory| path.starts_with(directory))
+    });
+    let mut inputs = Vec::new();
+    for path in directories.iter().chain(&seen) {
+        inputs.extend(read_inputs(
+            &Source::open(path, Purpose::Installed, options)?,
+            machine,
+            options,
+        )?);
+    }
+    // The command may have set its own search path.
+    let mut machine = machine.clone();
+    let by_variable = watch.loaded.iter().filter(|copy| copy.is_from_library_path);
+    machine.library_path.splice(
+        0..0,
+        by_variable.filter_map(|copy| Some(copy.path.parent()?.to_owned())),
+    );
+
+    let root = Root::of_this_machine();
+    let assessment = Assessment::new(&inputs, &machine.gpu_names, Input::place);
+    let scene = Scene::new(&inputs, &BTreeSet::new(), &culprits, &root, &machine);
+    let mut predicted = Report::default();
+    predict(&scene, &assessment, &mut predicted);
+    let mut report = Report {
+        linked_files: loaded,
+        binaries: loaded,
+        packages: predicted.packages.clone(),
+        ..Report::default()
+    };
+    let was_loaded = |path: PathBuf| watch.loaded.iter().any(|copy| copy.path == path);
+    report.device_files = assessment
+        .files
+        .iter()
+        .filter(|device| device.input.on_disk(device.file).is_some_and(was_loaded))
+        .count();
+    watched::explain(watch, &scene, &assessment, predicted, &mut report);
+    Ok(report)
+}
+
+/// For files that may be loaded together. `named` are the files that the user gave.
 fn examine_together(
     inputs: &[Input],
     named: &[PathBuf],
@@ -85,41 +197,62 @@ fn examine_together(
     machine: &Machine,
     report: &mut Report,
 ) {
-    let mut linked = Vec::new();
     for input in inputs {
         report.errors.extend(input.errors());
         report.unread.extend_from_slice(&input.unread);
-        for file in input.files.iter().filter(|file| !file.objects.is_empty()) {
-            report.binaries += 1;
-
-            let path = || {
-                input
-                    .on_disk(file)
-                    .unwrap_or_else(|| Path::new("/").join(&input.entry(file.location).path))
-            };
-            linked.extend(file.format.is_linked().then(path));
-        }
+        report.binaries += input
+            .files
+            .iter()
+            .filter(|file| !file.objects.is_empty())
+            .count();
+        report.linked_files += input
+            .files
+            .iter()
+            .filter(|file| file.format.is_linked())
+            .count();
     }
-    report.linked_files += linked.len();
-
-    let at_first_use = entries::examine(root, named, &linked, machine, report);
-    examine_gpus(inputs, machine, report);
-    report.problems.extend(at_first_use);
+    let assessment = Assessment::new(inputs, &machine.gpu_names, Input::place);
+    report.unreached_files += assessment.unreached.len();
+    report.device_files += assessment.files.len();
+    predict(
+        &Scene::new(inputs, &assessment.unreached, named, root, machine),
+        &assessment,
+        report,
+    );
 }
 
-/// Device code is loaded after the libraries, so its faults come after theirs.
-fn examine_gpus(inputs: &[Input], machine: &Machine, report: &mut Report) {
-    let assessment = Assessment::new(inputs, &machine.gpu_names, Input::place);
-    for &gpu in &machine.gpus {
-        let judgement = assessment.on(gpu, machine.driver);
-        report.answer = report.answer.max(judgement.answer);
-        let list = if judgement.answer == Answer::Fails {
-            &mut report.problems
-        } else {
-            &mut report.cautions
-        };
-        list.extend(judgement.causes);
-        report.problems.splice(0..0, judgement.machine_fault);
-        report.notes.extend(judgement.notes);
+/// Problems come in the order in which a program meets them: libraries, device code, and first uses.
+fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
+    let at_first_use = entries::examine(scene, report);
+    windows::examine(scene, report);
+    let of_installation = installation::examine(scene, report);
+    let drivers = &scene.machine.drivers;
+    for &gpu in &scene.machine.gpus {
+        for driver in drivers
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(drivers.is_empty().then_some(None))
+        {
+            let judgement = assessment.on(gpu, driver);
+            report.answer = report.answer.max(judgement.answer);
+            let list = if judgement.answer == Answer::Fails {
+                &mut report.problems
+            } else {
+                &mut report.cautions
+            };
+            list.extend(judgement.causes);
+            report.problems.splice(0..0, judgement.machine_fault);
+            report.notes.extend(judgement.notes);
+        }
     }
+    report
+        .problems
+        .extend(of_installation.into_iter().chain(at_first_use));
+    for list in [&mut report.problems, &mut report.cautions] {
+        let mut seen = BTreeSet::new();
+        list.retain(|diagnosis| seen.insert(diagnosis.cause.clone()));
+    }
+    let mut seen = BTreeSet::new();
+    report.notes.retain(|note| seen.insert(note.clone()));
 }

@@ -1,5 +1,8 @@
 //! Which distributions installed each library, by Python's RECORD files and conda's `conda-meta`.
 
+use super::metadata::{Metadata, normalized};
+use cuship_arch::Version;
+use cuship_inventory::libraries::Library;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -49,6 +52,7 @@ pub(crate) struct Conflict<'o> {
 pub(crate) struct Owners {
     claims: BTreeMap<PathBuf, Vec<Claim>>,
     conda_prefixes: BTreeSet<PathBuf>,
+    pub distributions: Vec<Metadata>,
 }
 
 /// The names of the files that matter.
@@ -118,9 +122,14 @@ impl Owners {
             let path = root.resolve_directory_of(&path).unwrap_or(path);
             claims.entry(path).or_default().push(claim);
         }
+        let distributions = python
+            .par_iter()
+            .filter_map(|record| Metadata::read(root, record.path.parent()?))
+            .collect();
         Self {
             claims,
             conda_prefixes,
+            distributions,
         }
     }
 
@@ -130,6 +139,36 @@ impl Owners {
             .get(&found.object.path)
             .or_else(as_opened)
             .map_or(&[], Vec::as_slice)
+    }
+
+    fn metadata_of(&self, root: &Root, found: &Found) -> Option<&Metadata> {
+        let name = normalized(&self.of(root, found).first()?.name);
+        self.distributions
+            .iter()
+            .find(|distribution| distribution.name == name)
+    }
+
+    /// The soname of the release of `library` that a file's distribution asks for.
+    pub(crate) fn required_soname(
+        &self,
+        root: &Root,
+        found: &Found,
+        library: &Library,
+    ) -> Option<String> {
+        self.metadata_of(root, found)?.required_soname(library)
+    }
+
+    /// The glibc that a file needs, and the older one that its wheel claims to need.
+    pub(crate) fn broken_glibc_tag(
+        &self,
+        root: &Root,
+        found: &Found,
+    ) -> Option<(Version, Version)> {
+        let (needed, promised) = (
+            found.object.needed_glibc()?,
+            self.metadata_of(root, found)?.oldest_glibc?,
+        );
+        (needed > promised).then_some((needed, promised))
     }
 
     /// Who installed a file of this name that is gone, as when a second owner was uninstalled.

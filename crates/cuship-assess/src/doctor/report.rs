@@ -23,6 +23,14 @@ pub struct Report {
     pub stubs: Stubs,
     /// How many libraries and programs were examined.
     pub linked_files: usize,
+    /// How many of those nothing leads to, so that they were not judged.
+    pub unreached_files: usize,
+    /// How many files hold CUDA code.
+    pub device_files: usize,
+    /// What the verdict does not cover.
+    pub unexamined: Vec<String>,
+    /// The version of each distribution that uses CUDA.
+    pub packages: std::collections::BTreeMap<String, String>,
     /// How many binaries of any kind were read.
     pub binaries: usize,
     /// What looks like a binary, but could not be examined.

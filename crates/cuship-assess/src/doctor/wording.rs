@@ -1,5 +1,6 @@
 //! Puts each problem into words: its cause, its symptom and its fix.
 
+use super::abi::{has_in_other_abi, is_new_abi};
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -49,7 +50,7 @@ impl Findings<'_> {
             Kind::NoPart { name, product } => self.missing_parts(problem, name, product),
             Kind::OffPath { library } => Diagnosis {
                 cause: format!(
-                    "{user} needs {}, which is not on its search path",
+                    "{user} needs {}, which is not on its search path, and which nothing loads beforehand",
                     self.show(&library.path)
                 ),
                 symptom: format!("{}: cannot open shared object file", library.object.name()),
@@ -122,6 +123,15 @@ impl Findings<'_> {
                     Some(_) => self.removal(part),
                     None => "install the library and all its parts from one release".into(),
                 },
+            },
+            Kind::ExecutableStack { .. } => Diagnosis {
+                cause: format!(
+                    "{user} asks for an executable stack, which dlopen refuses from glibc 2.41"
+                ),
+                symptom: "cannot enable executable stack as shared object requires".into(),
+                fix: format!(
+                    "upgrade its package, link it with `-z noexecstack`, or run `patchelf --clear-execstack {user}`"
+                ),
             },
             Kind::StrayPart { .. } => return None,
             Kind::Shadowed { .. } => return self.older_copy(problem),
@@ -247,6 +257,22 @@ impl Findings<'_> {
                 format!("run {}", commands.join(" or ")),
             );
         }
+        if has_in_other_abi(self.loader.root, library, user, what) {
+            let (has, wants, flag, word) = if is_new_abi(what) {
+                ("old", "new", 0, "FALSE")
+            } else {
+                ("new", "old", 1, "TRUE")
+            };
+            return (
+                format!(
+                    "{cause}: it has that function in the {has} C++ string ABI, and the other file was built for the {wants} one"
+                ),
+                format!(
+                    "install the same release of {} as built with -D_GLIBCXX_USE_CXX11_ABI={flag}; such wheels are often marked cxx11abi{word}",
+                    file_name(&user.path)
+                ),
+            );
+        }
         if let Some(rival) = rival {
             let fix = match library.via {
                 Via::LibraryPath | Via::Preload => self.removal(library),
@@ -279,7 +305,11 @@ impl Findings<'_> {
                 addition.since
             ),
             None if what.starts_with("version GLIBC_") => {
-                "use a system with a newer glibc, or a build for an older one".into()
+                let tag = self.owners.broken_glibc_tag(self.loader.root, user);
+                let tag = tag.map_or(String::new(), |(_, promised)| {
+                    format!("; its wheel is wrongly tagged for glibc {promised}")
+                });
+                format!("use a system with a newer glibc, or a build for an older one{tag}")
             }
             None => format!(
                 "install the release of {package} that {} was built for, or a build of it for this one",

@@ -1,5 +1,6 @@
 //! Where files are to run: the GPUs, the driver, and what steers the dynamic loader.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
@@ -13,14 +14,16 @@ pub struct Machine {
     pub gpus: Vec<Sm>,
     /// What the user calls them.
     pub gpu_names: cuship_arch::GpuSet,
-    /// The installed driver's branch, if there is one.
-    pub driver: Option<Driver>,
+    /// The branch of each driver that it may have, oldest first. With none, any is taken to do.
+    pub drivers: Vec<Driver>,
     /// `LD_LIBRARY_PATH`.
     pub library_path: Vec<PathBuf>,
     /// The files that `ldconfig -p` lists.
     pub system_cache: Vec<PathBuf>,
     /// `LD_PRELOAD`: paths, or names to search for.
     pub preload: Vec<String>,
+    /// All environment variables.
+    pub variables: BTreeMap<String, String>,
 }
 
 // The format of `/etc/ld.so.cache` since glibc 2.2. Until 2.32, an older table comes before it.
@@ -42,12 +45,13 @@ impl Machine {
                 .unwrap_or_default(),
             ..Self::default()
         };
-        machine.set_loader_variables(&input.library_path, "");
+        machine.set_variables(input.variables.clone());
         machine
     }
 
-    /// Takes the values of `LD_LIBRARY_PATH` and `LD_PRELOAD`.
-    pub fn set_loader_variables(&mut self, library_path: &str, preload: &str) {
+    pub fn set_variables(&mut self, variables: BTreeMap<String, String>) {
+        let value = |name| variables.get(name).map_or("", String::as_str);
+        let (library_path, preload) = (value("LD_LIBRARY_PATH"), value("LD_PRELOAD"));
         // An empty entry means the working directory, but an empty variable means nothing.
         let directories = library_path
             .split([':', ';'])
@@ -55,6 +59,7 @@ impl Machine {
         self.library_path = directories.map(PathBuf::from).collect();
         let names = preload.split([':', ' ']).filter(|name| !name.is_empty());
         self.preload = names.map(str::to_owned).collect();
+        self.variables = variables;
     }
 }
 

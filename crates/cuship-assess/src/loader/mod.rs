@@ -5,6 +5,7 @@
 
 mod graph;
 mod machine;
+pub(crate) mod mention;
 pub(crate) mod object;
 pub(crate) mod root;
 pub(crate) mod search;

@@ -1,5 +1,9 @@
 //! What the loader reads of one library or program.
 
+use super::mention::Mention;
+use cuship_arch::Version;
+use cuship_elf::{PF_X, PT_GNU_STACK};
+use cuship_inventory::libraries::is_nvidias;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
@@ -52,6 +56,9 @@ pub(crate) struct Object {
     pub imports: Vec<Import>,
     pub needed_versions: Vec<NeededVersion>,
     pub parts: Vec<Part>,
+    /// The CUDA libraries that it may open by name.
+    pub mentions: Vec<Mention>,
+    pub wants_executable_stack: bool,
     defined_versions: Vec<String>,
     exports: HashSet<Key>,
 }
@@ -63,6 +70,10 @@ pub(crate) enum Unusable {
     PassedOver,
     /// The search ends here, with an error.
     Damaged,
+}
+
+fn glibc_in(version: &str) -> Option<Version> {
+    version.strip_prefix("GLIBC_")?.parse().ok()
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -131,6 +142,14 @@ impl Object {
         };
         object.parts = parts::opened_by(&elf, object.name(), file_name(resolved));
         object.read_symbols(&elf);
+        if object.imports("dlopen") && !is_nvidias(object.name()) {
+            object.mentions = Mention::all_in(&elf);
+        }
+        let stack = elf
+            .segments
+            .iter()
+            .find(|segment| segment.kind == PT_GNU_STACK);
+        object.wants_executable_stack = stack.is_some_and(|stack| stack.flags & PF_X != 0);
         for version in elf.symbol_versions() {
             match version.library {
                 None => object.defined_versions.push(text(version.name)),
@@ -174,6 +193,29 @@ impl Object {
             .soname
             .as_deref()
             .unwrap_or(file_name(&self.path))
+    }
+
+    pub(crate) fn imports(&self, name: &str) -> bool {
+        self.imports.iter().any(|import| import.name == name)
+    }
+
+    pub(crate) fn exports(&self, name: &str) -> bool {
+        self.exports.contains(&key(name.as_bytes(), None))
+    }
+
+    /// The release of glibc that it is, as far as its versions of symbols tell.
+    pub(crate) fn glibc(&self) -> Option<Version> {
+        self.defined_versions
+            .iter()
+            .filter_map(|name| glibc_in(name))
+            .max()
+    }
+
+    pub(crate) fn needed_glibc(&self) -> Option<Version> {
+        self.needed_versions
+            .iter()
+            .filter_map(|version| glibc_in(&version.name))
+            .max()
     }
 
     pub(crate) fn defines(&self, import: &Import) -> bool {

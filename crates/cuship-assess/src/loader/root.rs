@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use cuship_disk::{Mapped, Shared};
-use cuship_image::Platform;
 use cuship_inventory::{File, Input, Location};
 use cuship_package::record::{Record, on_disk};
 use cuship_package::{EntryKind, View, Volume, follow_links};
@@ -18,7 +17,8 @@ pub(crate) struct Root<'r> {
 
 enum Files<'r> {
     Machine,
-    Image(&'r Platform, View<'r>),
+    /// A container image or a package.
+    Volume(&'r dyn Volume, View<'r>),
     /// The linked files and the links of one input, by paths that have no leading `/`.
     Inventory(HashMap<PathBuf, Node<'r>>),
 }
@@ -37,10 +37,10 @@ impl<'r> Root<'r> {
         }
     }
 
-    pub(crate) fn of_image(image: &'r Platform) -> Self {
+    pub(crate) fn of_volume(volume: &'r dyn Volume, working_directory: &Path) -> Self {
         Self {
-            files: Files::Image(image, View::of(image.entries())),
-            working_directory: Path::new("/").join(image.working_directory()),
+            files: Files::Volume(volume, View::of(volume.entries())),
+            working_directory: Path::new("/").join(working_directory),
         }
     }
 
@@ -74,10 +74,6 @@ impl<'r> Root<'r> {
         }
     }
 
-    pub(crate) fn is_image(&self) -> bool {
-        matches!(self.files, Files::Image(..))
-    }
-
     pub(crate) fn absolute(&self, path: &Path) -> PathBuf {
         self.working_directory.join(path).components().collect()
     }
@@ -88,7 +84,7 @@ impl<'r> Root<'r> {
         let inside = match &self.files {
             Files::Machine => return path.canonicalize().ok(),
             _ if path.parent().is_none() => return Some(path),
-            Files::Image(_, view) => view.resolve(&path)?.0,
+            Files::Volume(_, view) => view.resolve(&path)?.0,
             Files::Inventory(nodes) => {
                 let link_at = |path: &Path| match nodes.get(path)? {
                     Node::Link(target) => Some(*target),
@@ -112,7 +108,7 @@ impl<'r> Root<'r> {
         let path = self.absolute(path);
         match &self.files {
             Files::Machine => Mapped::open(&path).ok().map(Shared::from),
-            Files::Image(image, view) => image.read(view.resolve(&path)?.1).ok(),
+            Files::Volume(volume, view) => volume.read(view.resolve(&path)?.1).ok(),
             Files::Inventory(_) => None,
         }
     }
@@ -148,10 +144,10 @@ impl<'r> Root<'r> {
 
     /// The installers' records that may list these files.
     pub(crate) fn records_above<'f>(&self, files: impl Iterator<Item = &'f Path>) -> Vec<Record> {
-        let Files::Image(image, _) = &self.files else {
+        let Files::Volume(volume, _) = &self.files else {
             return on_disk::records_above(files, None, false);
         };
-        let visible = image
+        let visible = volume
             .entries()
             .iter()
             .filter(|entry| entry.hidden_by.is_none());

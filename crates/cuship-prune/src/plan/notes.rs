@@ -110,15 +110,17 @@ pub(crate) fn stamp(policy: &Policy) -> Stamp {
     let mut gpus: Vec<String> = policy.gpus.named.iter().map(ToString::to_string).collect();
     gpus.extend(policy.gpus.all.then(|| "all".to_owned()));
     let targets: Vec<String> = policy.targets.iter().map(ToString::to_string).collect();
-    let mut stamp = Stamp::default();
-    stamp.command = if policy.compression.every_image {
+    let command = if policy.compression.every_image {
         "cuship recompress"
     } else if policy.restore.is_some() {
         "cuship restore"
     } else {
         "cuship prune"
-    }
-    .into();
+    };
+    let mut stamp = Stamp {
+        command: command.into(),
+        labels: Vec::new(),
+    };
     if let Some(settings) = policy
         .precompile
         .as_ref()

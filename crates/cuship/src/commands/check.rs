@@ -89,9 +89,11 @@ fn allowance(allow: &Allow) -> Result<Allowance> {
         !(rule_names.is_empty() && paths.is_empty() && kernels.is_empty()),
         "an `allow` entry needs a rule, a path or a kernel"
     );
-    let mut allowance = Allowance::default();
-    allowance.rules = rules(rule_names)?.iter().map(|rule| rule.name).collect();
-    allowance.kernels = kernels.clone();
+    let mut allowance = Allowance {
+        rules: rules(rule_names)?.iter().map(|rule| rule.name).collect(),
+        kernels: kernels.clone(),
+        ..Allowance::default()
+    };
     if !paths.is_empty() {
         allowance.paths = Some(Patterns::new(paths)?);
     }
@@ -188,17 +190,19 @@ impl Args {
 
     fn config(&self, context: &Context) -> Result<Config> {
         let settings = &context.settings.check;
-        let mut config = Config::default();
-        config.rules = self
-            .selected_rules(settings)?
-            .iter()
-            .map(|rule| rule.name)
-            .collect();
-        config.gpus = context.gpus(&self.gpu)?;
-        config.min_driver = context.min_driver(self.min_driver);
-        config.min_cuda =
-            self.min_cuda
-                .or(context.settings.min_cuda.as_ref().map(|version| version.0));
+        let mut config = Config {
+            rules: self
+                .selected_rules(settings)?
+                .iter()
+                .map(|rule| rule.name)
+                .collect(),
+            gpus: context.gpus(&self.gpu)?,
+            min_driver: context.min_driver(self.min_driver),
+            min_cuda: self
+                .min_cuda
+                .or(context.settings.min_cuda.as_ref().map(|version| version.0)),
+            ..Config::default()
+        };
         ensure!(
             config
                 .min_cuda

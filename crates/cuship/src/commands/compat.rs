@@ -1,12 +1,13 @@
 //! `cuship compat`.
 
+use super::fleet;
 use cuship_assess::Stubs;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use cuship_arch::GpuSet;
 use cuship_arch::select::FUTURE_GPU;
-use cuship_arch::{Driver, GpuSet};
 use cuship_assess::compat::{self, FileReport, Report};
 use cuship_assess::coverage::{Answer, Cause, Support, Verdict};
 use cuship_assess::optional::Role;
@@ -16,7 +17,6 @@ use cuship_inventory::gpus::describe_as;
 
 use super::{Outcome, answer};
 use crate::context::{self, Context, Inputs};
-use crate::machine;
 use crate::render::{self, Cell, Document, Format, Table, formats};
 
 /// With its causes and notes, a table of this many rows fits a screen.
@@ -30,9 +30,9 @@ pub(crate) struct Args {
     /// The GPUs to judge: H100, "RTX 4090", sm_90, 9.0, native or all
     #[arg(long, value_name = "LIST")]
     gpu: Vec<String>,
-    /// The driver to judge, such as 535, or native [default: this machine's with --gpu native]
-    #[arg(long, value_name = "N")]
-    driver: Option<String>,
+    /// The drivers to judge, such as 535,580 or native [default: this machine's with --gpu native]
+    #[arg(long, value_name = "LIST")]
+    driver: Vec<String>,
     /// Also fail for partial support and for JIT
     #[arg(long)]
     strict: bool,
@@ -51,18 +51,19 @@ impl Args {
         let gpus = context.gpus(&self.gpu)?;
         let names = gpus.clone().unwrap_or_default();
         let is_native = |text: &String| text.trim().eq_ignore_ascii_case("native");
-        let driver = match &self.driver {
-            Some(text) if !is_native(text) => Some(Driver::parse_for(text, &names)?),
-            None if !self.gpu.iter().any(is_native) => None,
-            _ => Some(machine::driver().map_err(|why| anyhow!(why))?),
-        };
+        let by_default =
+            (self.driver.is_empty() && self.gpu.iter().any(is_native)).then(|| "native".to_owned());
+        let drivers = context::parse_drivers(
+            &[self.driver.clone(), by_default.into_iter().collect()].concat(),
+            &names,
+        )?;
         let depth = Depth::MissingOn(names.named.iter().copied().collect());
         let (inventory, has_no_errors) =
             context.inventory(&self.inputs.paths, &self.inputs.exclude, &depth)?;
         let (unread, binaries) = context::reading_of(&inventory);
         let is_complete = context::judge_reading(&unread, binaries)? && has_no_errors;
 
-        let report = Report::new(&inventory, gpus.as_ref(), driver)
+        let report = Report::new(&inventory, gpus.as_ref(), &drivers)
             .with_stubs(Stubs::check(&inventory.inputs, &context.trust()));
         let view = View {
             report: &report,
@@ -72,7 +73,13 @@ impl Args {
         };
         let mut data = serde_json::json!(report);
         data["unread"] = serde_json::json!(unread);
-        render::report(self.format, &data, |document| view.describe(document))?;
+        render::report(self.format, &data, |document| {
+            if drivers.len() > 1 {
+                fleet::describe(document, &report, &names, &drivers)
+            } else {
+                view.describe(document)
+            }
+        })?;
 
         let is_less_than_native = self.strict && !report.is_native(gpus.is_some());
         Ok(Outcome::of(
@@ -102,7 +109,7 @@ fn role(cell: &compat::Cell) -> Option<&'static str> {
     match cell.role {
         Role::Optional => Some("optional"),
         Role::Alternative => Some("alternative"),
-        Role::LinkInput => Some("not loaded"),
+        Role::LinkInput | Role::Unreached => Some("not loaded"),
         _ => None,
     }
 }
@@ -166,6 +173,9 @@ impl View<'_> {
             {
                 document.paragraph("A fraction means partial: that many fatbins have code. --gpu names the missing kernels.");
             }
+        }
+        if self.names.named.is_empty() || self.names.all {
+            fleet::describe_failing_gpus(document, report, self.names);
         }
         let pruned = report.pruned.iter().map(|note| {
             format!(

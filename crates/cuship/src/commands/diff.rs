@@ -86,10 +86,12 @@ fn allowance(text: &str) -> Result<Allowance, String> {
 
 impl Args {
     fn promises(&self, context: &Context) -> Result<Promises> {
-        let mut promises = Promises::default();
-        promises.gpus = context.gpus(&self.gpu)?;
-        promises.min_driver = context.min_driver(self.min_driver);
-        promises.max_growth = self.max_growth;
+        let mut promises = Promises {
+            gpus: context.gpus(&self.gpu)?,
+            min_driver: context.min_driver(self.min_driver),
+            max_growth: self.max_growth,
+            ..Promises::default()
+        };
         promises.gates.clone_from(&self.fail_on);
         if !self.accept_drop.is_empty() {
             promises.dropped = parse_gpus(&self.accept_drop)

@@ -8,6 +8,7 @@ mod cmake_package;
 mod compat;
 mod diff;
 mod doctor;
+mod fleet;
 mod generate;
 mod jit;
 mod link;

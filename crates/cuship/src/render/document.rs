@@ -35,6 +35,17 @@ impl Document {
         self.blocks.push(Block::Table(table));
     }
 
+    /// Takes the names of users, and what may be a password or a token, out of its sentences.
+    pub(crate) fn redact(&mut self) {
+        for block in &mut self.blocks {
+            if let Block::Lines(lines) = block {
+                lines
+                    .iter_mut()
+                    .for_each(|line| *line = super::lines::redacted(line));
+            }
+        }
+    }
+
     /// CSV takes the first table alone.
     pub(super) fn render(&self, format: Format) -> anyhow::Result<String> {
         if format == Format::Csv {
@@ -62,9 +73,10 @@ impl Document {
                         .collect();
                     lines.join("\\\n") + "\n"
                 }
-                (Block::Lines(lines), _) => {
-                    lines.iter().map(|line| printable(line) + "\n").collect()
-                }
+                (Block::Lines(lines), _) => lines
+                    .iter()
+                    .map(|line| super::lines::fitted(&printable(line)) + "\n")
+                    .collect(),
                 (Block::Table(table), Format::Markdown) => table.markdown(),
                 (Block::Table(table), _) => table.text(),
             };

@@ -3,6 +3,7 @@
 mod document;
 pub(crate) mod findings;
 pub(crate) mod html;
+mod lines;
 mod table;
 
 use std::fmt::Display;

@@ -1,63 +1,6 @@
 //! `doctor` beside the real loader, on small libraries built with the C compiler.
 
-use crate::common::{Scratch, assert_has};
-
-/// `lib PATH CODE FLAGS...` builds a library. `env/bin/python` stands for the interpreter, which
-/// opens a file with `RTLD_NOW`.
-const TOOLS: &str = r#"S=$PWD/env/lib/python3.12/site-packages
-lib() { mkdir -p "$(dirname "$1")"; echo "$2" | cc -shared -fPIC -xc - -xnone -o "$1" -Wl,--no-as-needed,-soname,"$(basename "$1")" "${@:3}"; }
-interpreter() { mkdir -p env/bin; cc -rdynamic interpreter.c -o env/bin/python -ldl "$@"; }
-module() { lib "$1" "int $2(), PyLong_FromLong(); int PyInit_m() { return $2() + PyLong_FromLong(); }" "${@:3}"; }
-"#;
-
-const INTERPRETER: &str = r#"#include <dlfcn.h>
-#include <stdio.h>
-int PyLong_FromLong() { return 0; }
-int main(int count, char **paths) {
-    for (int i = 1; i < count; i++) if (!dlopen(paths[i], RTLD_NOW)) return puts(dlerror()), 1;
-}"#;
-
-struct Environment(Scratch);
-
-impl Environment {
-    fn new(script: &str) -> Self {
-        let scratch = Scratch::new();
-        scratch.write("interpreter.c", INTERPRETER);
-        scratch.ok(&format!("{TOOLS}interpreter\n{script}"));
-        Self(scratch)
-    }
-
-    /// A module that needs `newer` of `libdep.so`, which the copy in `old` lacks.
-    fn with_two_copies(script: &str) -> Self {
-        Self::new(&format!(
-            "lib old/libdep.so 'int older;'; lib env/lib/libdep.so 'int newer() {{ return 0; }}'\n{script}"
-        ))
-    }
-
-    #[track_caller]
-    fn run(&self, code: i32, script: &str) -> String {
-        self.0.exits(code, &format!("{TOOLS}{script}")).out
-    }
-
-    #[track_caller]
-    fn loads(&self, variables: &str) -> String {
-        self.run(0, &format!("{variables} env/bin/python $S/pkg/m.so"));
-        self.run(0, &format!("{variables} cuship doctor env"))
-    }
-
-    /// Both the loader and doctor must give this error.
-    #[track_caller]
-    fn fails(&self, variables: &str, error: &str) -> String {
-        assert_has(
-            &self.run(1, &format!("{variables} env/bin/python $S/pkg/m.so")),
-            &[error],
-        );
-        let report = self.run(1, &format!("{variables} cuship doctor env"));
-        assert_has(&report, &[error]);
-        assert!(!report.contains("Also"), "{report}");
-        report
-    }
-}
+use crate::common::{assert_has, environment::Environment};
 
 const UNDEFINED: &str = "undefined symbol: newer";
 
@@ -203,10 +146,11 @@ fn what_is_absent_by_design_is_no_problem() {
         "for name in libmpi.so.40 libcudnn.so.8 libcudart.so.11.0; do lib gone/$name 'int f() { return 0; }'; done
         lib gone/libcuda.so.1 'int cuInit() { return 0; }'; module $S/pkg/launch.so cuInit gone/libcuda.so.1
         lib $S/base/libbase.so 'int base() { return 0; }'; module $S/pkg/m.so base $S/base/libbase.so
+        printf 'CDLL(\"libbase.so\")\\nfrom . import m\\n' > $S/pkg/__init__.py
         lib $S/pkg/plugin.so 'int host(); int g() { return host(); }'
         module $S/pkg/bridge.so host
         lib $S/pkg/weak.so '__attribute__((weak)) int absent(); int PyInit_weak() { return absent(); }'
-        module $S/pkg/cluster.so f gone/libmpi.so.40; module $S/pkg/cudnn.so f gone/libcudnn.so.8
+        cuda $S/pkg/libkernels.so; module $S/pkg/cluster.so f gone/libmpi.so.40; module $S/pkg/cudnn.so f gone/libcudnn.so.8
         lib $S/pkg/libops_cuda118.so 'int g;' gone/libcudart.so.11.0; lib $S/pkg/libops_cuda128.so 'int g;'",
     );
     environment.run(0, "env/bin/python $S/base/libbase.so $S/pkg/{m,weak}.so");
@@ -214,10 +158,10 @@ fn what_is_absent_by_design_is_no_problem() {
         &environment.run(0, "cuship doctor env"),
         &["cluster.so (no libmpi.so.40)", "plugin.so (host)"],
     );
-    // The only module of a package is not optional.
+    // A module that its package imports is not optional.
     environment.run(
         1,
-        "module $S/lone/m.so f gone/libmpi.so.40; cuship doctor env",
+        "echo 'import pkg.cluster' >> $S/pkg/__init__.py; cuship doctor env",
     );
 }
 

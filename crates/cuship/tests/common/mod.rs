@@ -8,6 +8,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+pub(crate) mod environment;
 pub(crate) mod handmade;
 pub(crate) mod image;
 pub(crate) mod spare;

@@ -99,9 +99,11 @@ fn older_ptx(costs: &Costs) -> Option<Cost> {
 }
 
 fn duplicates(directory: &Path, units: &[Unit], context: &Context) -> Result<Option<Cost>> {
-    let mut config = Config::default();
-    config.rules = vec!["duplicate-kernel"];
-    config.build_trees = vec![build_tree(directory)?];
+    let mut config = Config {
+        rules: vec!["duplicate-kernel"],
+        build_trees: vec![build_tree(directory)?],
+        ..Config::default()
+    };
     let report = context.reading(&Exclude::default(), |options| {
         cuship_check::check(&[directory.to_owned()], &config, options)
     })??;

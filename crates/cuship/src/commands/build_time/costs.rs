@@ -66,8 +66,10 @@ impl Costs {
             anyhow::Ok(context.inventory(&objects, &Exclude::default(), &depth)?.0)
         };
         let inventory = read(&mut units.iter(), Depth::Headers)?;
-        let mut query = Query::default();
-        query.by = vec![By::Template];
+        let mut query = Query {
+            by: vec![By::Template],
+            ..Query::default()
+        };
         let templates = size::group(
             &read(
                 &mut units.iter().filter(|unit| unit.is_replayed),

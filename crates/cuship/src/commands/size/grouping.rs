@@ -42,17 +42,19 @@ impl Grouping {
         default_top: usize,
         format: Format,
     ) -> Result<Query> {
-        let mut query = Query::default();
-        query.by = if self.by.is_empty() {
-            default_by.to_vec()
-        } else {
-            self.by.clone()
-        };
-        query.top = match self.top {
-            Some(0) => None,
-            Some(top) => Some(top),
-            None if matches!(format, Format::Json | Format::Csv) => None,
-            None => Some(default_top),
+        let mut query = Query {
+            by: if self.by.is_empty() {
+                default_by.to_vec()
+            } else {
+                self.by.clone()
+            },
+            top: match self.top {
+                Some(0) => None,
+                Some(top) => Some(top),
+                None if matches!(format, Format::Json | Format::Csv) => None,
+                None => Some(default_top),
+            },
+            ..Query::default()
         };
         if !self.file.is_empty() {
             query.files = Some(Patterns::new(&self.file)?);

@@ -116,7 +116,7 @@ impl Args {
             &first_few(names, 3),
             &query.by,
             &size::group(inventory, &query),
-            &compat::Report::new(inventory, None, None),
+            &compat::Report::new(inventory, None, &[]),
         ))
     }
 

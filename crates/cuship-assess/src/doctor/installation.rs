@@ -1,0 +1,219 @@
+//! Faults in what was installed, which no loader would complain of.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cuship_binary::Format;
+use cuship_inventory::libraries::is_nvidias;
+
+use super::Report;
+use super::metadata::{Metadata, Requirement, normalized};
+use super::scene::Scene;
+use crate::Diagnosis;
+use crate::loader::object::file_name;
+use crate::loader::search::Found;
+
+const NO_GPU: &str = "no error, but the program finds no GPU and runs on the CPU";
+
+/// Returns the problems that show once everything has loaded.
+pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
+    let owners = |found| scene.owners.of(scene.loader.root, found).iter();
+    let users = scene
+        .loader
+        .installed
+        .iter()
+        .filter(|found| scene.uses_cuda(found) || is_nvidias(file_name(&found.path)));
+    let cuda_packages: BTreeMap<String, String> = users
+        .flat_map(owners)
+        .map(|claim| (normalized(&claim.name), claim.version.clone()))
+        .collect();
+    let mut problems = overwritten_builds(scene, &cuda_packages);
+    if problems.is_empty() && !scene.machine.gpus.is_empty() && scene.named.is_empty() {
+        problems.extend(cpu_only(scene, report));
+    }
+    for distribution in &scene.owners.distributions {
+        problems.extend(unmet_requirements(
+            scene,
+            distribution,
+            &cuda_packages,
+            report,
+        ));
+    }
+    report.packages.extend(cuda_packages);
+    problems
+}
+
+/// Two distributions that share a package, as `onnxruntime` and `onnxruntime-gpu` do.
+fn overwritten_builds(scene: &Scene, cuda_packages: &BTreeMap<String, String>) -> Vec<Diagnosis> {
+    let is_for_cuda = |name: &str| cuda_packages.contains_key(&normalized(name));
+    let problem = |found: &Found| {
+        let conflict = scene.owners.conflict(scene.loader.root, found)?;
+        let cpu = conflict
+            .on_disk
+            .first()
+            .filter(|claim| !is_for_cuda(&claim.name))?;
+        let gpu = conflict
+            .overwritten
+            .iter()
+            .find(|claim| is_for_cuda(&claim.name))?;
+        let remove = if cpu.is_conda {
+            "conda remove"
+        } else {
+            "pip uninstall"
+        };
+        Some(Diagnosis {
+            cause: format!(
+                "{}, a build for the CPU, overwrote {} of {}, so the GPU is never used",
+                cpu.describe(),
+                file_name(&found.path),
+                gpu.describe()
+            ),
+            symptom: NO_GPU.into(),
+            fix: format!(
+                "run `{remove} {}`, and then `{}`",
+                cpu.name,
+                gpu.reinstall_command()
+            ),
+        })
+    };
+    let mut seen = BTreeSet::new();
+    scene
+        .loader
+        .installed
+        .iter()
+        .filter_map(problem)
+        .filter(|problem| seen.insert(problem.fix.clone()))
+        .collect()
+}
+
+/// Whether a file that shows no other sign of CUDA looks for the driver when it runs, as compilers of kernels do.
+fn opens_the_driver(scene: &Scene, found: &Found) -> bool {
+    let mentions = |data: &[u8]| memchr::memmem::find(data, b"libcuda.so").is_some();
+    found.object.imports("dlopen")
+        && scene
+            .loader
+            .root
+            .read(&found.object.path)
+            .is_some_and(|data| mentions(&data))
+}
+
+fn cpu_only(scene: &Scene, report: &mut Report) -> Option<Diagnosis> {
+    let files = || scene.inputs.iter().flat_map(|input| &input.files);
+    let has_device_code = |file: &&cuship_inventory::File| {
+        file.is_stub || file.amd_bytes > 0 || file.fatbins().next().is_some()
+    };
+    let is_nvidias = |name: &str| {
+        is_nvidias(&format!(
+            "lib{}",
+            cuship_base::file_name(name).trim_start_matches("lib")
+        ))
+    };
+    let marked = scene
+        .owners
+        .distributions
+        .iter()
+        .find(|distribution| distribution.version.to_string().contains("+cpu"));
+    let name = match marked {
+        Some(Metadata { name, version, .. })
+            if files()
+                .filter(has_device_code)
+                .any(|file| !is_nvidias(&file.name)) =>
+        {
+            report
+                .notes
+                .push(format!("{name} {version} is a build for the CPU alone"));
+            return None;
+        }
+        Some(Metadata { name, version, .. }) => format!("{name} {version}"),
+        None => {
+            let links_to_cuda = |file: &cuship_inventory::File| {
+                file.format == Format::Windows
+                    && file
+                        .needed
+                        .iter()
+                        .any(|name| super::windows::is_for_cuda(name))
+            };
+            let mut installed = scene.loader.installed.iter();
+            // A few files of no package say nothing of an environment.
+            let is_scattered = scene.owners.distributions.is_empty()
+                && scene
+                    .inputs
+                    .iter()
+                    .all(|input| input.container == cuship_package::Container::File);
+            if is_scattered
+                || files().any(|file| has_device_code(&file) || links_to_cuda(file))
+                || installed.any(|found| {
+                    scene.uses_cuda(found)
+                        || is_nvidias(file_name(&found.path))
+                        || opens_the_driver(scene, found)
+                })
+            {
+                return None;
+            }
+            let largest = files()
+                .filter(|file| !file.objects.is_empty())
+                .max_by_key(|file| file.size)?;
+            largest
+                .package
+                .clone()
+                .unwrap_or_else(|| crate::optional::short_name(&largest.name).to_owned())
+        }
+    };
+    Some(Diagnosis {
+        cause: format!("nothing here can use a GPU: {name} is a CPU-only build, and no other package holds CUDA code"),
+        symptom: NO_GPU.into(),
+        fix: "install the build for CUDA, which often has another package name, an extra or an index of its own".into(),
+    })
+}
+
+fn unmet_requirements(
+    scene: &Scene,
+    user: &Metadata,
+    cuda_packages: &BTreeMap<String, String>,
+    report: &mut Report,
+) -> Vec<Diagnosis> {
+    let mut problems = Vec::new();
+    for Metadata { name, version, .. } in scene
+        .owners
+        .distributions
+        .iter()
+        .filter(|other| cuda_packages.contains_key(&other.name))
+    {
+        // Nothing says which extras were asked for. One that is named after CUDA is taken to be.
+        let applies = |requirement: &&Requirement| {
+            let extra = requirement
+                .marker
+                .split_once("extra")
+                .map(|(_, extra)| extra);
+            requirement.name == *name
+                && extra.is_none_or(|extra| extra.contains("cu") || extra.contains("gpu"))
+        };
+        let requirements: Vec<&Requirement> = user.requirements.iter().filter(applies).collect();
+        let Some(Requirement { versions, .. }) = requirements.first().filter(|_| {
+            !requirements
+                .iter()
+                .any(|one| one.versions.contains(version))
+        }) else {
+            continue;
+        };
+        let cause = format!(
+            "{} {} asks for {name}{versions}, and {version} is installed",
+            user.name, user.version
+        );
+        // NVIDIA's libraries stay compatible within a major version, and people upgrade them on purpose.
+        let is_upgrade = versions.iter().all(|bound| {
+            bound.contains(version)
+                || (bound.version() < version
+                    && bound.version().release()[0] == version.release()[0])
+        });
+        if name.starts_with("nvidia-") && is_upgrade {
+            report.notes.push(cause);
+        } else {
+            problems.push(Diagnosis {
+                cause,
+                symptom: "a complaint about a version, an undefined symbol or a missing operator, at import or at first use".into(),
+                fix: format!("run `pip install '{name}{versions}'`, or install the release of {} that goes with {name} {version}", user.name),
+            });
+        }
+    }
+    problems
+}

@@ -1,0 +1,217 @@
+//! The DLLs that Windows would not find.
+//!
+//! From Python 3.8 on, the `PATH` is not searched. A DLL must lie beside the file that is imported, in a
+//! directory that the package adds with `os.add_dll_directory`, or in the system, or be loaded already.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use cuship_base::first_few;
+use cuship_binary::Format;
+use cuship_inventory::File;
+use cuship_inventory::libraries::is_nvidias;
+
+use super::Report;
+use super::packages::install_command;
+use super::scene::{Scene, is_in_toolkit, path_of};
+use crate::Diagnosis;
+use crate::loader::object::file_name;
+
+/// How the names start of the DLLs that Windows, Visual C++, Python and the GPU's driver install.
+const PROVIDED: &str = include_str!("../../data/windows-dlls.txt");
+
+/// `libcublas.so.12` for `cublas64_12.dll`.
+fn as_soname(dll: &str) -> String {
+    let lower = dll.to_lowercase();
+    let stem = lower.trim_end_matches(".dll");
+    let (name, number) = stem
+        .split_once("64_")
+        .or(stem.split_once('_'))
+        .unwrap_or((stem, ""));
+    let known = cuship_inventory::libraries::Library::all()
+        .iter()
+        .find(|library| library.name[3..].eq_ignore_ascii_case(name));
+    // `cudart64_110` and `nvrtc64_120_0` have the minor number too.
+    format!(
+        "{}.so.{}",
+        known.map_or(format!("lib{name}"), |library| library.name.to_owned()),
+        number.get(..2).unwrap_or(number)
+    )
+}
+
+pub(super) fn is_for_cuda(dll: &str) -> bool {
+    is_nvidias(&as_soname(dll)) || dll.to_lowercase().contains("cuda")
+}
+
+struct Dlls<'d> {
+    scene: &'d Scene<'d>,
+    /// By their names in lower case.
+    files: BTreeMap<String, Vec<(PathBuf, &'d File)>>,
+}
+
+/// A DLL that cannot be had, who needs it, and where it lies all the same.
+struct Lack<'d> {
+    name: &'d str,
+    user: &'d Path,
+    elsewhere: Option<&'d Path>,
+}
+
+pub(super) fn examine(scene: &Scene, report: &mut Report) {
+    let mut dlls = Dlls {
+        scene,
+        files: BTreeMap::new(),
+    };
+    for input in scene.inputs {
+        for file in input
+            .files
+            .iter()
+            .filter(|file| file.format == Format::Windows && !file.needed.is_empty())
+        {
+            let path = path_of(scene.loader.root, input, file);
+            dlls.files
+                .entry(file_name(&path).to_lowercase())
+                .or_default()
+                .push((path, file));
+        }
+    }
+    // Packages for Linux carry a few launchers for Windows.
+    if dlls.files.values().flatten().count() <= scene.loader.installed.len()
+        || dlls.files.keys().all(|name| name.ends_with(".exe"))
+            && !scene.loader.installed.is_empty()
+    {
+        return;
+    }
+    report.linked_files += dlls.files.values().flatten().count();
+    let needed: BTreeSet<String> = dlls
+        .files
+        .values()
+        .flatten()
+        .flat_map(|(_, file)| &file.needed)
+        .map(|name| name.to_lowercase())
+        .collect();
+    let entries = dlls
+        .files
+        .iter()
+        .filter(|(name, _)| !needed.contains(*name))
+        .flat_map(|(_, files)| files);
+    let entries: Vec<_> = entries
+        .map(|(path, file)| (path, file, dlls.lacks(path, file)))
+        .collect();
+    let has_working_cuda = |package| {
+        entries.iter().any(|(path, file, lacks)| {
+            lacks.is_empty()
+                && scene.python.package_of(path) == package
+                && file.fatbins().next().is_some()
+        })
+    };
+    let (mut seen, mut optional) = (BTreeSet::new(), Vec::new());
+    for (path, _, lacks) in &entries {
+        let Some(first) = lacks.first() else { continue };
+        let is_start = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("pyd") => scene.python.is_imported(path),
+            Some("exe") => scene.python.package_of(path).is_none(),
+            _ => scene.named.contains(*path),
+        };
+        let lacks_cuda = lacks.iter().all(|lack| is_for_cuda(lack.name))
+            && !is_nvidias(&as_soname(file_name(path)))
+            && (lacks
+                .iter()
+                .any(|lack| is_in_toolkit(&as_soname(lack.name)))
+                || !has_working_cuda(scene.python.package_of(path)));
+        if lacks.iter().all(|lack| is_for_cuda(lack.name))
+            && scene.python.loads(path, &["CUDA_PATH"])
+        {
+            report.unexamined.push(format!(
+                "the toolkit in CUDA_PATH, where {} looks for {}",
+                file_name(path),
+                first.name
+            ));
+        } else if !(is_start || lacks_cuda) {
+            optional.push(format!("{} (no {})", file_name(path), first.name));
+        } else if seen.insert(first.name.to_lowercase()) {
+            report.problems.push(describe(first, lacks));
+        }
+    }
+    report.notes.extend((!optional.is_empty()).then(|| {
+        format!(
+            "taken for optional, and cannot load here: {}",
+            first_few(optional, 3)
+        )
+    }));
+    report
+        .unexamined
+        .push("the DLLs of Windows and Visual C++, and the functions in any DLL".into());
+}
+
+fn describe(first: &Lack, lacks: &[Lack]) -> Diagnosis {
+    let names: BTreeSet<&str> = lacks.iter().map(|lack| lack.name).collect();
+    let sonames: Vec<String> = names.iter().map(|name| as_soname(name)).collect();
+    let cuda = super::packages::cuda_major(sonames.iter().map(String::as_str));
+    let fix = match (
+        first.elsewhere.and_then(Path::parent),
+        install_command(sonames.iter().map(String::as_str), cuda, false),
+    ) {
+        (Some(directory), _) => format!(
+            "call `os.add_dll_directory` with {} before the import",
+            directory.display()
+        ),
+        (None, Some(command)) => format!(
+            "run `{command}` or install that CUDA toolkit, and call `os.add_dll_directory` with its `bin` before the import"
+        ),
+        (None, None) => format!("install the package that provides {}", first.name),
+    };
+    Diagnosis {
+        cause: format!(
+            "{} needs {}, which Windows does not find",
+            first.user.display(),
+            first_few(names, 3)
+        ),
+        symptom: "DLL load failed: The specified module could not be found (error 126)".into(),
+        fix,
+    }
+}
+
+impl<'d> Dlls<'d> {
+    fn lacks(&'d self, entry: &'d Path, file: &'d File) -> Vec<Lack<'d>> {
+        let (mut lacks, mut seen, mut waiting) = (Vec::new(), BTreeSet::new(), vec![(entry, file)]);
+        while let Some((user, file)) = waiting.pop() {
+            for name in file
+                .needed
+                .iter()
+                .filter(|name| seen.insert(name.to_lowercase()))
+            {
+                let lower = name.to_lowercase();
+                let copies = self.files.get(&lower).map_or(&[][..], Vec::as_slice);
+                match copies
+                    .iter()
+                    .find(|(path, _)| self.is_within_reach(path, entry))
+                {
+                    Some((path, file)) => waiting.push((path, file)),
+                    None if PROVIDED.lines().any(|start| lower.starts_with(start)) => {}
+                    None => lacks.push(Lack {
+                        name,
+                        user,
+                        elsewhere: copies.first().map(|(path, _)| path.as_path()),
+                    }),
+                }
+            }
+        }
+        lacks
+    }
+
+    fn is_within_reach(&self, dll: &Path, entry: &Path) -> bool {
+        let directory = dll.parent().unwrap_or(dll);
+        let adds = |file: &Path, words: &[&str]| self.scene.python.loads(file, words);
+        // conda's Python adds `Library/bin`, and a package that adds a directory is taken to add its own.
+        Some(directory) == entry.parent()
+            || directory.ends_with("Library/bin")
+            || self
+                .files
+                .get("python.exe")
+                .into_iter()
+                .flatten()
+                .any(|(python, _)| python.parent() == Some(directory))
+            || adds(dll, &["add_dll_directory", "CDLL", "WinDLL", "LoadLibrary"])
+            || super::python::top_in_site(dll).is_some_and(|top| adds(entry, &[file_name(top)]))
+    }
+}
