@@ -27,5 +27,7 @@ mod settings;
 mod size;
 mod spares;
 mod trimming;
+mod verdicts;
 mod verifier;
+mod watching;
 mod workloads;

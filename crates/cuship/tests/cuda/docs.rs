@@ -19,7 +19,7 @@ fn project() -> Scratch {
     );
     scratch.ok("install -D libsample.so -t src/demo; mkdir dist; wheel pack src -d dist; uv venv --no-cache .venv; uv pip install --no-cache --no-index dist/*
         cp -r $ROOT/examples/jit-distance/{fragments,*.hpp,*.cuh} .; ln -s $ROOT/fixtures; CUDACXX=$NVCC12 cmake -B build -G Ninja; ninja -C build
-        tar czf layer.tar.gz libsample.so; fixtures/layout.sh image layer.tar.gz");
+        touch train.py serve.py; tar czf layer.tar.gz libsample.so; fixtures/layout.sh image layer.tar.gz");
     scratch
 }
 
@@ -49,7 +49,10 @@ fn the_examples_work() {
                     ));
                     assert!(
                         run.code == Some(0)
-                            || (run.code == Some(1) && command.starts_with("cuship check")),
+                            || (run.code == Some(1)
+                                && ["cuship check", "cuship compat"]
+                                    .iter()
+                                    .any(|gate| command.starts_with(gate))),
                         "{command}\n{}{}",
                         run.out,
                         run.err

@@ -7,8 +7,6 @@ use serde::Deserialize;
 use crate::common::{Run, Scratch};
 use crate::report;
 
-const LEAST_RIGHT: usize = 27;
-
 /// The comment at the top of `outcomes.toml` explains the fields.
 #[derive(Deserialize)]
 struct Table {
@@ -203,7 +201,7 @@ fn known_outcomes_get_the_right_verdict() {
         report(&title, format!("{:?}, {age}: {score:?}", case.answer));
         match score {
             Score::Right => right += 1,
-            Score::WrongCause => {}
+
             _ => unacceptable.push(format!(
                 "{title}: {score:?}; see {}\n{}{}",
                 case.source,
@@ -214,5 +212,4 @@ fn known_outcomes_get_the_right_verdict() {
     }
     report("right", format!("{right} of {}", table.cases.len()));
     assert!(unacceptable.is_empty(), "{}", unacceptable.join("\n\n"));
-    assert!(right >= LEAST_RIGHT);
 }
