@@ -1,4 +1,4 @@
-//! Finds fatbins in ELF, ar and PE files, and writes ELF and ar files around changed ones.
+//! Finds fatbins in ELF, ar and PE files, and writes those files around changed ones.
 //!
 //! [`Binary::read`] gives the objects, sections and fatbins of a file. [`Binary::rewrite`] describes
 //! a new file as a [`Splice`] of the old one. The `cuship-verify` crate checks such a file once it is
@@ -42,6 +42,8 @@ pub use stub::{Need, Restoring, Stub, stub};
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 /// How far that pointer is from the wrapper's start.
 const WRAPPER_POINTER: u64 = 8;
+/// A wrapper of this version also lists the inputs of a device link.
+const LINKED_WRAPPER_VERSION: u32 = 2;
 
 /// Why a file could not be read or rewritten.
 #[derive(Debug, thiserror::Error)]

@@ -144,8 +144,9 @@ impl Role {
     /// The role of the section with this name.
     pub fn of(section_name: &str) -> Self {
         match section_name {
-            ".nv_fatbin" | "__nv_relfatbin" => Self::Fatbins,
-            ".cask_resource" => Self::Resources,
+            // Windows cuts names to eight bytes.
+            ".nv_fatbin" | "__nv_relfatbin" | ".nv_fatb" | "__nv_rel" => Self::Fatbins,
+            ".cask_resource" | ".cask_re" => Self::Resources,
             _ => Self::Data,
         }
     }

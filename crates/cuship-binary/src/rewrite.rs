@@ -31,7 +31,7 @@ pub enum Hold {
     NoRoom,
     /// The file is laid out in a way that cuship does not rewrite.
     UnsupportedLayout,
-    /// Something follows the end of the ELF file, as in a self-extracting program.
+    /// Something follows the end of the file, as in a self-extracting program.
     AppendedData,
     /// Something other than nvcc's wrapper refers to its start or end.
     UsedDirectly,
@@ -39,6 +39,8 @@ pub enum Hold {
     NoWrapper,
     /// The file would be no smaller, since only whole pages can leave it.
     NothingSaved,
+    /// A rewrite would void the signature of a Windows file.
+    Signed,
 }
 
 impl fmt::Display for Hold {
@@ -58,6 +60,7 @@ impl fmt::Display for Hold {
             Self::UsedDirectly => "the program refers to them itself, and may depend on their length",
             Self::NoWrapper => "nothing shows how the program uses them",
             Self::NothingSaved => "the file would be no smaller",
+Self::Signed => "the file is signed",
         })
     }
 }
@@ -123,6 +126,14 @@ impl<'a> Pending<'a> {
 }
 
 impl<'a> Binary<'a> {
+    /// This file with none of the edits made.
+    pub fn hold(&self, edits: &Edits, why: Hold) -> Rewritten<'a> {
+        Rewritten {
+            bytes: self.data.into(),
+            held: edits.keys().map(|&id| (id, why)).collect(),
+        }
+    }
+
     /// Describes this file with every edit made that can be shown to be safe.
     pub fn rewrite(&self, edits: Edits<'a>) -> Result<Rewritten<'a>, Error> {
         let mut pending: Vec<Pending> = (self.objects.iter().enumerate())
@@ -138,15 +149,6 @@ impl<'a> Binary<'a> {
             .collect();
         for (id, bytes) in edits {
             pending[id.object].edits[id.section][id.fatbin] = Some(bytes);
-        }
-        let windows = self
-            .objects
-            .iter()
-            .any(|object| object.format == Format::Windows);
-        if windows && pending.iter().any(|pending| !pending.is_empty()) {
-            return Err(Error::Unsupported(
-                "Windows binaries can be read, but not rewritten".into(),
-            ));
         }
 
         let objects: Vec<_> = (self.objects.par_iter().zip(&mut pending))
@@ -196,6 +198,7 @@ fn rewrite_object<'a>(object: &Object<'a>, pending: &mut Pending<'a>) -> Result<
                 .bytes,
             )
         }
+        Format::Windows => crate::windows::rewrite(object, pending)?,
         Format::Object => relocatable::rewrite(object, &Elf::parse(object.data)?, pending)?,
         _ => linked::rewrite(object, &Elf::parse(object.data)?, pending)?,
     };

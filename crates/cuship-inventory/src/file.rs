@@ -260,7 +260,8 @@ impl File {
     pub fn loading_rule(&self) -> impl Fn(&PlacedFatbin) -> bool + use<> {
         let is_device_linked =
             |placed: PlacedFatbin| !placed.is_relocatable() && !placed.fatbin.is_bare;
-        let device_linked = self.format.is_linked() && self.fatbins().any(is_device_linked);
+        let device_linked = (self.format.is_linked() || self.format == Format::Windows)
+            && self.fatbins().any(is_device_linked);
         let is_one_image = matches!(self.format, Format::Cubin | Format::Ptx);
         move |placed| {
             let is_link_input = device_linked && placed.is_relocatable();

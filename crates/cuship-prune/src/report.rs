@@ -269,6 +269,14 @@ impl Report {
             let not_stripped =
                 |why| format!("{} keeps its symbols, since {why}", plan.input.place(file));
             self.warnings.extend(draft.not_stripped.map(not_stripped));
+            if draft
+                .device
+                .iter()
+                .flat_map(|device| &device.report.stayed)
+                .any(|row| row.reason == cuship_binary::Hold::Signed)
+            {
+                self.warnings.push(format!("{} is signed, and stays as it is; --drop-signatures rewrites it without its signature", plan.input.place(file)));
+            }
             self.leftovers += draft.leftovers;
             self.files
                 .extend(draft.device.iter().map(|device| FileReport {

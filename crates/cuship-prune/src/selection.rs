@@ -29,7 +29,8 @@ impl Case {
             images: placed.fatbin.selectable(),
             continuing: continuing_images(placed.fatbin),
             relocatable: placed.is_relocatable(),
-            is_stub: placed.fatbin.has_no_functions && file.format.is_linked(),
+            is_stub: placed.fatbin.has_no_functions
+                && (file.format.is_linked() || file.format == cuship_binary::Format::Windows),
         }
     }
 }

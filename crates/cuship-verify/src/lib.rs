@@ -1,7 +1,7 @@
 //! Checks a rewritten binary against its original and the plan that it was written from.
 //!
 //! A checker that shares the writer's code also shares its mistakes. So this crate has its own readers
-//! for ELF, archives and fatbins, and its own way to find references: it reads the tables that the
+//! for ELF, PE, archives and fatbins, and its own way to find references: it reads the tables that the
 //! loader reads, and decodes every instruction. It learns the new layout from the output alone, and
 //! then requires every byte of both files to be accounted for.
 //!
@@ -36,6 +36,7 @@ mod pieces;
 mod relocatable;
 mod stripped;
 mod stub;
+mod windows;
 
 use std::sync::Arc;
 
@@ -161,6 +162,10 @@ fn verify_object(job: Job) -> Result {
     if job.old.starts_with(&fatbin::MAGIC) {
         return verify_bare_fatbins(job);
     }
+    if job.old.starts_with(b"MZ") {
+        return windows::verify(job);
+    }
+
     let (old, new) = (Elf::parse(job.old)?, Elf::parse(job.new)?);
     if old.header.e_type == object::elf::ET_REL {
         relocatable::verify(job, &old, &new)

@@ -64,6 +64,13 @@ impl Loader {
             )
             .read()?;
         }
+        let home = sh.create_dir(directory.join(Processor::Windows.name()))?;
+        cmd!(
+            sh,
+            "x86_64-w64-mingw32-gcc fixtures/windows/load.c -o {home}/{PROGRAM}.exe"
+        )
+        .read()?;
+        cmd!(sh, "wine --version").read()?;
         // Without this, a missing emulator would pass for libraries that do not load.
         cmd!(sh, "qemu-aarch64 --version").read()?;
         Ok(Self {
@@ -111,6 +118,24 @@ impl Loader {
                 let toolkits = crate::dev_directory().join("toolkits");
                 search.extend(TOOLKITS.map(|toolkit| toolkits.join(toolkit).join("lib")));
             }
+            Processor::Windows => {
+                let (home, path) = (
+                    self.directory.join(tree.processor.name()),
+                    std::env::join_paths(search)?
+                        .to_string_lossy()
+                        .replace(':', ";"),
+                );
+                let wine = command.arg("wine").args([
+                    home.join(PROGRAM).with_extension("exe"),
+                    tree.root.join(library),
+                ]);
+                return Ok(wine
+                    .env("WINEPREFIX", home)
+                    .env("WINEPATH", path)
+                    .env("WINEDEBUG", "-all")
+                    .ignore_status()
+                    .output()?);
+            }
             Processor::Aarch64 => {
                 command = command.args(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]);
             }
@@ -140,5 +165,8 @@ fn libpython_flag(sh: &Shell) -> Result<Option<String>> {
 
 pub(super) fn is_library(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with(".so") || name.contains(".so.")
+    [".so", ".dll", ".pyd"]
+        .iter()
+        .any(|end| name.ends_with(end))
+        || name.contains(".so.")
 }

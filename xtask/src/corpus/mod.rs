@@ -161,9 +161,12 @@ impl Corpus<'_> {
         let out = self.scratch.join("out");
         for (gpu_index, (gpu, _)) in GPUS.into_iter().enumerate() {
             sh.remove_path(&out)?;
-            let run = cmd!(sh, "{cuship} --no-config prune {root} --gpu {gpu} -o {out}")
-                .ignore_status()
-                .output()?;
+            let run = cmd!(
+                sh,
+                "{cuship} --no-config prune {root} --gpu {gpu} --drop-signatures -o {out}"
+            )
+            .ignore_status()
+            .output()?;
             if run.status.success() {
                 let pruned = out.join(TREE);
                 row.pruned_sizes.push(mebibytes(&pruned)?);

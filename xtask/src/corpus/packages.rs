@@ -14,6 +14,8 @@ const NEWEST_GLIBC: u32 = 35;
 pub(super) enum Processor {
     X86_64,
     Aarch64,
+    /// On x86-64.
+    Windows,
 }
 
 impl Processor {
@@ -21,6 +23,7 @@ impl Processor {
         match self {
             Self::X86_64 => "x86_64",
             Self::Aarch64 => "aarch64",
+            Self::Windows => "windows",
         }
     }
 }
@@ -55,6 +58,7 @@ pub(super) fn matching(filter: &str) -> Result<Vec<Package>> {
         let processor = match processor {
             "x86_64" => Processor::X86_64,
             "aarch64" => Processor::Aarch64,
+            "windows" => Processor::Windows,
             _ => bail!("corpus.txt has an unknown processor in `{line}`"),
         };
         packages.push(Package {
@@ -94,9 +98,13 @@ impl Package {
         let (pin, processor) = (self.pin, self.processor.name());
         let mut tags = Vec::from(["1", "2010", "2014"].map(String::from));
         tags.extend((5..=NEWEST_GLIBC).map(|minor| format!("_2_{minor}")));
-        let platforms = tags
+        let mut platforms: Vec<_> = tags
             .iter()
-            .map(|tag| format!("--platform=manylinux{tag}_{processor}"));
+            .map(|tag| format!("--platform=manylinux{tag}_{processor}"))
+            .collect();
+        if matches!(self.processor, Processor::Windows) {
+            platforms = vec!["--platform=win_amd64".into()];
+        }
         let downloads = scratch.join("downloads");
         cmd!(
             sh,
@@ -116,6 +124,7 @@ impl Package {
         let platform = match self.processor {
             Processor::X86_64 => "linux-64",
             Processor::Aarch64 => "linux-aarch64",
+            Processor::Windows => "win-64",
         };
         // The index of the channel is kept between packages, since it is slow to read anew.
         let index = crate::dev_directory().join("corpus-index");

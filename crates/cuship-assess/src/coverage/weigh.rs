@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cuship_arch::select::{self, Image};
 use cuship_arch::{Code, Driver, Kind, Sm, Target, Toolkit, Variant, Version};
-use cuship_binary::{Cpu, Format};
+use cuship_binary::Cpu;
 use cuship_fatbin::Codec;
 use cuship_inventory::gpus::known_gpus;
 use cuship_inventory::{File, PlacedFatbin};
@@ -115,8 +115,7 @@ impl Coverage {
                 continue;
             }
             if is_loaded(&placed) {
-                let is_on_demand =
-                    file.format != Format::Windows && !placed.section.holds_only_fatbins();
+                let is_on_demand = !placed.section.holds_only_fatbins();
                 let amount = coverage
                     .builds
                     .entry(Build {

@@ -30,19 +30,21 @@ impl Object<'_> {
 
     /// The offsets of the fatbins of a linked file that a device link made from its `-rdc` code.
     pub fn device_links(&self) -> Vec<usize> {
-        /// A wrapper of this version also lists the inputs of the link.
-        const LINKED_VERSION: u64 = 2;
         let has_inputs = self
             .sections
             .iter()
             .any(crate::Section::is_relocatable_code);
         let Some(elf) = has_inputs.then(|| self.elf()).flatten() else {
-            return Vec::new();
+            return has_inputs
+                .then(|| self.windows_device_links())
+                .flatten()
+                .unwrap_or_default();
         };
         let offset = |pointer: Pointer| {
             let (_, magic_and_version) = elf.loaded_word(pointer.slot - WRAPPER_POINTER)?;
             let start = elf.loaded_range(pointer.target, 1)?.start;
-            (magic_and_version >> u32::BITS == LINKED_VERSION).then_some(start)
+            (magic_and_version >> u32::BITS == u64::from(crate::LINKED_WRAPPER_VERSION))
+                .then_some(start)
         };
         self.wrappers(&elf).into_iter().filter_map(offset).collect()
     }

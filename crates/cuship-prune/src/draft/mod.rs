@@ -166,11 +166,18 @@ impl Drafter<'_> {
             })
             .transpose()?;
         let repacked = repack::repack(&mut plan, binary, self.policy, scratch, self.options)?;
-        let rewritten = binary.rewrite(plan.edits(
+        let edits = plan.edits(
             binary,
             repacked.as_ref().map(|repacked| &repacked[..]),
             additions.as_ref().map(|additions| &additions.entries[..]),
-        ))?;
+        );
+        let stays_signed = !self.policy.drop_signatures
+            && binary.objects.iter().any(cuship_binary::Object::is_signed);
+        let rewritten = if stays_signed {
+            binary.hold(&edits, Hold::Signed)
+        } else {
+            binary.rewrite(edits)?
+        };
         plan.hold(&rewritten);
         if plan.changes() {
             draft.size_after = rewritten.bytes.len() as u64;

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::GpuSet;
 use cuship_base::{first_few, human_bytes, plural};
+use cuship_prune::Report;
 use cuship_prune::precompile::{LeftAsPtx, Obstacle, Precompile, Ptxas};
-use cuship_prune::{Policy, Report};
 
 use super::rewrite::{Destination, Storage};
 use super::{Outcome, prune_summary};
@@ -122,8 +122,7 @@ impl Args {
         let gpus = context
             .gpus(&self.gpu)?
             .context("say what to compile for, with --gpu (such as --gpu H100)")?;
-        let mut policy = Policy::default();
-        policy.compression = self.storage.compression(context);
+        let mut policy = self.storage.policy(context);
         policy.precompile = Some(self.compiling.settings(&gpus, &self.inputs.paths)?);
         let done = self.destination.run(None, &self.inputs, &policy, context)?;
         prune_summary::print(self.format, &done, &policy, false)?;

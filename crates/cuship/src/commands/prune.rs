@@ -87,7 +87,7 @@ pub(crate) struct Args {
 
 impl Args {
     fn policy(&self, context: &Context) -> Result<Policy> {
-        let mut policy = Policy::default();
+        let mut policy = self.storage.policy(context);
         if self.arch.is_empty() {
             let has_other_work = self.strip
                 || self.link_duplicates
@@ -120,7 +120,7 @@ impl Args {
         } else if self.strict {
             policy.caution = Caution::Strict;
         }
-        policy.compression = self.storage.compression(context);
+
         anyhow::ensure!(
             policy.compression.level.is_none() || policy.compression.codec.is_some(),
             "--level needs --compress zstd"

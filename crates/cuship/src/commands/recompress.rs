@@ -31,8 +31,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Outcome> {
-        let mut policy = Policy::default();
-        policy.compression = self.storage.compression(context);
+        let mut policy = self.storage.policy(context);
         policy.compression.every_image = true;
         if self.destination.dry_run && policy.compression.codec.is_none() {
             return self.compare(policy, context);

@@ -45,24 +45,38 @@ pub(crate) struct Storage {
     /// The oldest driver that has to load the result; below 550, zstd becomes LZ4
     #[arg(long, value_name = "N")]
     min_driver: Option<Driver>,
+    /// Also rewrite signed files for Windows, which lose their signatures
+    #[arg(long)]
+    drop_signatures: bool,
 }
 
 impl Storage {
-    pub(super) fn compression(&self, context: &Context) -> Compression {
-        let mut compression = Compression::default();
-        compression.codec = self.compress.map(|name| match name {
-            CodecName::Zstd => Codec::Zstd,
-            CodecName::Lz4 => Codec::Lz4,
-            CodecName::None => Codec::None,
-        });
-        compression.level = self.level;
-        // A codec on the command line wins over a driver in the settings.
-        compression.min_driver = if self.compress.is_some() {
-            self.min_driver
-        } else {
-            context.min_driver(self.min_driver)
-        };
-        compression
+    /// One that keeps everything.
+    pub(super) fn policy(&self, context: &Context) -> Policy {
+        Policy {
+            compression: self.compression(context),
+            drop_signatures: self.drop_signatures,
+            ..Policy::default()
+        }
+    }
+
+    fn compression(&self, context: &Context) -> Compression {
+        Compression {
+            codec: self.compress.map(|name| match name {
+                CodecName::Zstd => Codec::Zstd,
+                CodecName::Lz4 => Codec::Lz4,
+                CodecName::None => Codec::None,
+            }),
+            level: self.level,
+
+            // A codec on the command line wins over a driver in the settings.
+            min_driver: if self.compress.is_some() {
+                self.min_driver
+            } else {
+                context.min_driver(self.min_driver)
+            },
+            ..Compression::default()
+        }
     }
 }
 

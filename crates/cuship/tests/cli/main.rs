@@ -30,4 +30,5 @@ mod trimming;
 mod verdicts;
 mod verifier;
 mod watching;
+mod windows;
 mod workloads;

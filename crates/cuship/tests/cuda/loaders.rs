@@ -175,7 +175,7 @@ fn relocatable_code_links_through_nvlink() {
 
 #[test]
 #[ignore = "needs `cargo xtask test`"]
-fn windows_objects_are_read_and_not_rewritten() {
+fn windows_objects_and_fatbins_without_wrappers_are_read_and_stay() {
     let scratch = Scratch::new();
     scratch.write(
         "k.s",
@@ -186,8 +186,10 @@ fn windows_objects_are_read_and_not_rewritten() {
     for file in ["k.obj", "k.dll"] {
         assert_eq!(scratch.images(file), scratch.images("fill.fatbin"));
         assert_has(
-            &scratch.refused(&format!("cuship prune {file} --gpu B200 -o out")),
-            &["Windows"],
+            &scratch.ok(&format!(
+                "cuship prune {file} --gpu A100 -o out; cmp {file} out"
+            )),
+            &["had to stay"],
         );
     }
 }

@@ -93,15 +93,13 @@ fn pruned_wheels_unpack_and_install() {
 
 #[test]
 #[ignore = "needs `cargo xtask test-real`"]
-fn windows_wheels_are_read_and_aarch64_ones_pruned() {
+fn wheels_for_windows_and_aarch64_are_pruned() {
     let scratch = Scratch::new();
     assert_has(&scratch.images("$INPUTS/windows/*.whl"), &["sm_90"]);
-    assert_has(
-        &scratch.refused("cuship prune $INPUTS/windows/*.whl --gpu H100 -o out.whl"),
-        &["Windows"],
-    );
+    scratch.ok("cuship prune $INPUTS/windows/*.whl --gpu H100 --drop-signatures -o out.whl");
+    assert_eq!(scratch.images("out.whl"), "sm_90");
     scratch.write("load.c", "#include <dlfcn.h>\nint main(int n, char **v) { int x; return ((int (*)(int *))dlsym(dlopen(v[1], RTLD_NOW), \"curandGetVersion\"))(&x); }");
-    let report = scratch.ok("test ! -e out.whl; cuship prune $INPUTS/aarch64/*.whl --gpu GH200 -o arm.whl; unzip -q arm.whl; aarch64-linux-gnu-gcc load.c -o load
+    let report = scratch.ok(" cuship prune $INPUTS/aarch64/*.whl --gpu GH200 -o arm.whl; unzip -q arm.whl; aarch64-linux-gnu-gcc load.c -o load
         qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu ./load nvidia/cu13/lib/libcurand.so.10");
     // The first fatbin shares a page with constants, so the code might refer to it.
     assert_has(&report, &["had to stay: 18.3 KiB in 1 fatbin"]);

@@ -99,7 +99,7 @@ fn older_ptx(costs: &Costs) -> Option<Cost> {
 }
 
 fn duplicates(directory: &Path, units: &[Unit], context: &Context) -> Result<Option<Cost>> {
-    let mut config = Config {
+    let config = Config {
         rules: vec!["duplicate-kernel"],
         build_trees: vec![build_tree(directory)?],
         ..Config::default()

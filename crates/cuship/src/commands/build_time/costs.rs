@@ -66,7 +66,7 @@ impl Costs {
             anyhow::Ok(context.inventory(&objects, &Exclude::default(), &depth)?.0)
         };
         let inventory = read(&mut units.iter(), Depth::Headers)?;
-        let mut query = Query {
+        let query = Query {
             by: vec![By::Template],
             ..Query::default()
         };

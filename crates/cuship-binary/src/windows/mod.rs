@@ -1,4 +1,10 @@
-//! DLLs, programs and objects for Windows, which are read but never rewritten.
+//! DLLs, programs and objects for Windows.
+
+mod image;
+mod references;
+mod rewrite;
+
+pub(crate) use rewrite::rewrite;
 
 use object::{Architecture, FileKind, Object as _, ObjectSection as _};
 
@@ -71,6 +77,30 @@ pub(crate) fn read(data: &[u8], search: Search) -> Result<Option<Object<'_>>, Er
 }
 
 impl Object<'_> {
+    /// Whether it has an Authenticode signature, which a rewrite drops.
+    pub fn is_signed(&self) -> bool {
+        self.windows_image()
+            .is_some_and(|image| !image.signature().is_empty())
+    }
+
+    fn windows_image(&self) -> Option<image::Image<'_>> {
+        (self.format == Format::Windows).then(|| image::Image::parse(self.data))?
+    }
+
+    /// As [`Self::device_links`].
+    pub(crate) fn windows_device_links(&self) -> Option<Vec<usize>> {
+        let image = self.windows_image()?;
+        let pointers = references::pointers(&image)?.into_iter();
+        let linked = pointers.filter(|pointer| {
+            pointer.wrapper_version(&image) == Some(crate::LINKED_WRAPPER_VERSION)
+        });
+        Some(
+            linked
+                .filter_map(|pointer| image.offset_of(pointer.target))
+                .collect(),
+        )
+    }
+
     /// The DLLs that Windows loads with it.
     pub fn imported_dlls(&self) -> Vec<String> {
         let read = || {
