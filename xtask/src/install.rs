@@ -113,7 +113,7 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
     conda(
         sh,
         &root.join("peers"),
-        "cuda-nvprune=13.2 cuda-cuobjdump=13.2 cuda-cuxxfilt=13.2",
+        "cuda-nvprune=13.2 cuda-cuobjdump=13.2 cuda-cuxxfilt=13.2 cuda-nvdisasm=13.2",
     )?;
     conda(sh, &root.join("cuobjdump-12.2"), OLD_CUOBJDUMP)?;
     conda(

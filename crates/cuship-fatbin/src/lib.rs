@@ -25,11 +25,12 @@ pub mod cubin;
 mod error;
 mod ptx;
 mod scan;
+mod strip;
 
 pub use codec::{Codec, Unpacker};
 pub use container::{Entry, Fatbin, MAGIC};
 pub use contents::{Contents, Function, Linkage, Part, Parts, Resources};
 pub use error::{Error, ErrorKind};
 pub use ptx::{digest as ptx_digest, may_be_ptx};
-pub use scan::search_with_cubins;
-pub use scan::{read_all, search};
+pub use scan::{read_all, search, search_with_cubins};
+pub use strip::strip;

@@ -15,6 +15,19 @@ pub struct Compression {
     pub min_driver: Option<Driver>,
     /// Try every image anew, with the best codec that is allowed unless `codec` names one.
     pub every_image: bool,
+    pub aim: Aim,
+}
+
+/// What to do where no codec is named.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Aim {
+    /// zstd where that raises no driver, and LZ4 elsewhere.
+    #[default]
+    SmallFiles,
+    /// The same zstd, and no change elsewhere.
+    OnlyZstd,
+    /// No compression where zstd would raise the driver, since a package compresses raw images better than LZ4 ones.
+    OnlyRaw,
 }
 
 impl Compression {
@@ -41,17 +54,19 @@ impl Compression {
         self.codec.is_some() || self.every_image || self.forbids_zstd()
     }
 
-    /// The codec for a file that already needs the driver `floor`.
-    pub(crate) fn codec_for(&self, floor: Option<Driver>) -> Codec {
+    /// The codec for a file that already needs the driver `floor`. `None` if each image keeps its own.
+    pub(crate) fn codec_for(&self, floor: Option<Driver>) -> Option<Codec> {
         let zstd_is_free = self
             .min_driver
             .or(floor)
             .is_some_and(|driver| driver >= Driver::ZSTD);
-        self.codec.unwrap_or(if zstd_is_free {
-            Codec::Zstd
-        } else {
-            Codec::Lz4
-        })
+        let best = match (self.aim, zstd_is_free) {
+            (Aim::SmallFiles | Aim::OnlyZstd, true) => Some(Codec::Zstd),
+            (Aim::SmallFiles, false) => Some(Codec::Lz4),
+            (Aim::OnlyRaw, false) => Some(Codec::None),
+            (Aim::OnlyZstd, false) | (Aim::OnlyRaw, true) => None,
+        };
+        self.codec.or(best).filter(|_| self.is_active())
     }
 
     /// The codec and level for a new cubin: those that are asked for, or else the codec of its PTX.

@@ -20,7 +20,7 @@ mod run;
 mod selection;
 mod stubs;
 
-pub use compression::Compression;
+pub use compression::{Aim, Compression};
 pub use destination::Destination;
 pub use draft::{FileReport, Leftovers};
 pub use plan::{Fate, Why};

@@ -31,6 +31,8 @@ pub struct Policy {
     pub caution: Caution,
     /// Drop host symbols and debug information from linked files.
     pub strip: bool,
+    /// Drop debug and line information from cubins and PTX.
+    pub strip_device: bool,
     /// Rewrite signed files for Windows too, which lose their signatures.
     pub drop_signatures: bool,
     /// Remove the loose cubin, fatbin and PTX files of which nothing would be kept.

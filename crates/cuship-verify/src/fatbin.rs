@@ -176,11 +176,16 @@ impl Entry<'_> {
     }
 
     /// Whether this is `old` stored with the codec that has this flag.
-    fn is_repacked(&self, old: &Entry, codec: u64, limit: u64) -> Option<bool> {
+    fn is_repacked(&self, old: &Entry, codec: u64, may_strip: bool, limit: u64) -> Option<bool> {
         if old.description != old.header {
             return Some(false);
         }
         let (before, after) = (old.unpack(limit)?, self.unpack(limit)?);
+        let before = if may_strip && crate::verify_stripped_image(&before, &after).is_ok() {
+            after.clone()
+        } else {
+            before
+        };
         let (padding, fields_fit) = if codec == 0 {
             // The driver reads raw PTX up to a NUL.
             let terminated = self.image().code.kind != Kind::Ptx || after.last() == Some(&0);
@@ -226,7 +231,7 @@ pub(crate) fn verify(old: &[u8], plan: &FatbinPlan, new: &[u8], limit: u64) -> R
             Fate::StoreLz4 => FLAG_LZ4,
             Fate::StoreZstd => FLAG_ZSTD,
         };
-        after.is_repacked(before, codec, limit) == Some(true)
+        after.is_repacked(before, codec, plan.may_strip, limit) == Some(true)
     };
     if let Some((&index, _)) = kept
         .par_iter()

@@ -12,6 +12,7 @@
 //! let keep_all = FatbinPlan {
 //!     offset: 0,
 //!     fates: vec![Fate::Keep; 4].into(),
+//!     may_strip: false,
 //!     additions: Vec::new(),
 //!     gpus: Vec::new().into(),
 //! };
@@ -35,6 +36,7 @@ mod linked;
 mod pieces;
 mod relocatable;
 mod stripped;
+mod stripped_image;
 mod stub;
 mod windows;
 
@@ -46,6 +48,7 @@ use comparison::Comparison;
 use elf::Elf;
 use pieces::Pieces;
 pub use stripped::verify_stripped;
+pub use stripped_image::verify_stripped_image;
 pub use stub::verify_stub;
 
 /// All that may differ between the input and the output.
@@ -64,6 +67,8 @@ pub struct FatbinPlan {
     pub offset: usize,
     /// One for each of its images.
     pub fates: Arc<[Fate]>,
+    /// Whether the images that are stored anew may lose their debug information.
+    pub may_strip: bool,
     /// The cubins that follow those, in order.
     pub additions: Vec<Addition>,
     /// The GPUs that must load from it what they loaded before, or a cubin that was compiled from that.

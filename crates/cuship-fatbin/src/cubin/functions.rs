@@ -38,8 +38,8 @@ pub(crate) fn contents(cubin: &[u8]) -> Result<Contents<'_>, Error> {
         unclaimed -= size;
         let Some(owner) = functions.owner_of(index, section, name) else {
             contents.other.add(part_of(name, section), size);
-            contents.has_line_info |=
-                name.starts_with(b".debug_line") || name.starts_with(b".nv_debug_line");
+            contents.has_line_info |= size > 0
+                && (name.starts_with(b".debug_line") || name.starts_with(b".nv_debug_line"));
             contents.has_debug_info |= name == b".debug_info";
             continue;
         };

@@ -31,6 +31,8 @@ pub struct FileReport {
     pub recompressed: usize,
     /// The codec that they got.
     pub codec: Option<Codec>,
+    /// How many images lost their debug and line information.
+    pub stripped_images: usize,
     /// The plan, with like images counted together.
     pub decisions: Vec<Decision>,
     /// The fatbins for which the plan had to be given up.
@@ -116,7 +118,9 @@ impl FileReport {
         };
         let steps = plan.fatbins.iter().flat_map(|fatbin| fatbin.steps());
         let mut repacked = steps
-            .filter(|step| matches!(step.action, Action::Repack(..)))
+            .filter(|step| {
+                policy.compression.is_active() && matches!(step.action, Action::Repack(..))
+            })
             .peekable();
         // nvJitLink, not the driver, unpacks LTO-IR.
         let for_driver = plan
@@ -131,6 +135,12 @@ impl FileReport {
             changed: plan.changes(),
             codec: repacked.peek().and_then(|step| step.codec_after()),
             recompressed: repacked.count(),
+            stripped_images: plan
+                .fatbins
+                .iter()
+                .filter(|fatbin| fatbin.hold.is_none())
+                .map(|fatbin| fatbin.stripped)
+                .sum(),
             decisions: decisions(plan),
             stayed: stayed(plan),
             lost: losses

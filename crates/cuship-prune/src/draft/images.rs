@@ -25,6 +25,8 @@ pub(super) struct FatbinPlan<'f> {
     pub selection: Arc<Selection>,
     /// The images that get another codec, by index, with that codec and the place of their new entry.
     pub repacked: BTreeMap<usize, (Codec, Range<usize>)>,
+    /// How many of those lose their debug information.
+    pub stripped: usize,
     /// The cubins that are to follow its images.
     pub additions: Vec<Addition>,
     /// Why it stays as it is after all.
@@ -139,6 +141,7 @@ impl<'f> ImagePlan<'f> {
                 placed,
                 selection,
                 repacked: BTreeMap::new(),
+                stripped: 0,
                 additions: Vec::new(),
                 hold: is_held.then_some(Hold::AmongData),
             }
@@ -250,6 +253,7 @@ impl<'f> ImagePlan<'f> {
         let promise = |fatbin: &FatbinPlan| cuship_verify::FatbinPlan {
             offset: binary.offset_of(fatbin.placed.id),
             fates: fatbin.steps().map(fate).collect(),
+            may_strip: fatbin.stripped > 0,
             additions: fatbin
                 .added()
                 .iter()

@@ -102,6 +102,9 @@ impl Drafter<'_> {
         if seen.file.fatbins().next().is_some() {
             self.edit_images(seen, &mut draft)?;
         }
+        if self.policy.strip_device {
+            strip_loose_image(seen, &mut draft);
+        }
         if let Some(elf) = elf.as_ref().filter(|_| self.policy.strip) {
             strip(seen, elf, &mut draft)?;
         }
@@ -229,4 +232,27 @@ fn strip(seen: &Seen, original: &Elf, draft: &mut Draft) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// For a cubin or PTX that is a file of its own.
+fn strip_loose_image(seen: &Seen, draft: &mut Draft) {
+    let image = seen.file.images().next().filter(|_| {
+        matches!(
+            seen.file.format,
+            cuship_binary::Format::Cubin | cuship_binary::Format::Ptx
+        )
+    });
+    if let Some(bytes) = image
+        .and_then(|image| cuship_fatbin::strip(image.code.kind, seen.data))
+        .filter(|bytes| bytes.len() < seen.data.len())
+    {
+        draft.size_after = bytes.len() as u64;
+        draft.stripped = seen.file.size - draft.size_after;
+        draft.passes.push(Pass::new(
+            &bytes.into(),
+            seen.data,
+            [],
+            Proof::StrippedImage,
+        ));
+    }
 }

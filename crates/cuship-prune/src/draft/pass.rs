@@ -20,6 +20,7 @@ pub(crate) struct Pass {
 pub(super) enum Proof {
     Images(cuship_verify::Plan),
     Stripped,
+    StrippedImage,
 }
 
 fn sources<'s>(old: &'s [u8], spooled: &'s [Shared]) -> Vec<&'s [u8]> {
@@ -62,6 +63,7 @@ impl Pass {
         let verdict = match &self.proof {
             Proof::Images(plan) => cuship_verify::verify(old, plan, &new),
             Proof::Stripped => cuship_verify::verify_stripped(old, &new),
+            Proof::StrippedImage => cuship_verify::verify_stripped_image(old, &new),
         };
         verdict
             .map_err(|fault| ErrorKind::Verification.because(fault))

@@ -1,4 +1,4 @@
-//! Storing images with another codec.
+//! Storing images with another codec, or without their debug information.
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -43,7 +43,7 @@ pub(super) fn repack(
     options: &ReadOptions,
 ) -> Result<Option<Shared>> {
     let compression = &policy.compression;
-    if !compression.is_active() {
+    if !compression.is_active() && !policy.strip_device {
         return Ok(None);
     }
     let floor = plan
@@ -53,7 +53,7 @@ pub(super) fn repack(
     let mut kept = Vec::new();
     for (index, fatbin) in plan.fatbins.iter().enumerate() {
         // Fatbins among other data will be held, so packing them tighter would be wasted.
-        if binary.may_rewrite(fatbin.placed.id) || codec != Codec::Zstd {
+        if binary.may_rewrite(fatbin.placed.id) || codec.is_some_and(|codec| codec != Codec::Zstd) {
             let reasons = fatbin.selection.reasons.iter().enumerate();
             kept.extend(
                 reasons
@@ -68,22 +68,33 @@ pub(super) fn repack(
     );
     let ranges = options.with_unpackers(&kept, |unpacker, &(_, id, image)| {
         let entry = &binary.section(id).fatbins[id.fatbin].entries[image];
-        let wish = compression.wish(entry, codec);
-        if wish == Wish::No {
+        let wish = codec.map_or(Wish::No, |codec| compression.wish(entry, codec));
+        if wish == Wish::No && !(policy.strip_device && entry.is_repackable()) {
+            return Ok::<_, cuship_base::Fault>(None);
+        }
+        let locate = |error| binary.locate(id, error);
+        let image = unpacker.unpack(entry).map_err(locate)?;
+        let stripped = policy
+            .strip_device
+            .then(|| cuship_fatbin::strip(entry.code.kind, image))
+            .flatten();
+        if wish == Wish::No && stripped.is_none() {
             return Ok(None);
         }
-        let repacked = unpacker
-            .unpack(entry)
-            .and_then(|image| entry.repack(image, codec, level));
-        let bytes = repacked.map_err(|error| binary.locate(id, error))?;
-        (wish == Wish::AtAnySize || bytes.len() < entry.bytes.len())
-            .then(|| spool.add(&bytes))
-            .transpose()
+        let codec = codec.filter(|_| wish != Wish::No).unwrap_or(entry.codec);
+        let bytes = entry
+            .repack(stripped.as_deref().unwrap_or(image), codec, level)
+            .map_err(locate)?;
+        if wish != Wish::AtAnySize && bytes.len() >= entry.bytes.len() {
+            return Ok(None);
+        }
+        Ok(Some((codec, spool.add(&bytes)?, stripped.is_some())))
     });
     for (&(fatbin, _, image), range) in kept.iter().zip(ranges) {
-        plan.fatbins[fatbin]
-            .repacked
-            .extend(range?.map(|range| (image, (codec, range))));
+        if let Some((codec, range, is_stripped)) = range? {
+            plan.fatbins[fatbin].repacked.insert(image, (codec, range));
+            plan.fatbins[fatbin].stripped += usize::from(is_stripped);
+        }
     }
     spool.finish().map(Some)
 }

@@ -143,6 +143,7 @@ pub(crate) fn stamp(policy: &Policy) -> Stamp {
             " --precompile",
         ),
         (policy.strip, " --strip"),
+        (policy.strip_device, " --strip-device"),
         (policy.drop_files, " --drop-files"),
         (policy.link_duplicates, " --link-duplicates"),
         (policy.usage.is_some(), " --usage"),

@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Drop host symbols and debug information from libraries and programs
     #[arg(long)]
     strip: bool,
+    /// Drop debug and line information from cubins and PTX
+    #[arg(long)]
+    strip_device: bool,
     /// Remove the loose cubin, fatbin and PTX files that no kept GPU can load
     #[arg(long)]
     drop_files: bool,
@@ -90,6 +93,7 @@ impl Args {
         let mut policy = self.storage.policy(context);
         if self.arch.is_empty() {
             let has_other_work = self.strip
+                || self.strip_device
                 || self.link_duplicates
                 || !self.remove.is_empty()
                 || !self.usage.is_empty();
@@ -122,10 +126,13 @@ impl Args {
         }
 
         anyhow::ensure!(
-            policy.compression.level.is_none() || policy.compression.codec.is_some(),
+            policy.compression.level.is_none()
+                || policy.compression.codec.is_some()
+                || self.strip_device,
             "--level needs --compress zstd"
         );
         policy.strip = self.strip;
+        policy.strip_device = self.strip_device;
         policy.link_duplicates = self.link_duplicates;
         policy.drop_files = self.drop_files;
         policy.remove = Patterns::new(&self.remove)?;

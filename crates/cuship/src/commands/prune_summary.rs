@@ -182,6 +182,14 @@ fn describe_effects(document: &mut Document, report: &Report, policy: &Policy) {
             plural(images, "image")
         ));
     }
+    let stripped: usize = files.iter().map(|file| file.stripped_images).sum();
+    if stripped > 0 {
+        document.line(format!(
+            "  now without debug and line information: {}",
+            plural(stripped, "image")
+        ));
+    }
+
     let mut drivers: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for file in files {
         if let Some((before, after)) = file

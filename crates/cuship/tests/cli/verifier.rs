@@ -32,6 +32,7 @@ impl Case {
         );
         let fatbins = binary.fatbins().map(|(id, fatbin)| FatbinPlan {
             offset: binary.offset_of(id),
+            may_strip: false,
             additions: Vec::new(),
             fates: fatbin
                 .entries

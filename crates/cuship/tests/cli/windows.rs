@@ -105,6 +105,7 @@ fn the_verifier_notices_any_other_byte() {
         .map(|(id, fatbin)| cuship_verify::FatbinPlan {
             offset: binary.offset_of(id),
             fates: fatbin.entries.iter().map(fate).collect(),
+            may_strip: false,
             additions: Vec::new(),
             gpus: Vec::new().into(),
         });

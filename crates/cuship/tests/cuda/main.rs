@@ -28,6 +28,7 @@ mod references;
 mod registry;
 mod servers;
 mod spares;
+mod stripping;
 mod treemap;
 mod variants;
 mod verdicts;
