@@ -63,6 +63,43 @@ pub struct Report {
     pub errors: Vec<Error>,
     /// What looks like a binary or a package, and was passed over.
     pub unread: Vec<cuship_inventory::Unread>,
+    /// The files that a rule applies to, and cannot read.
+    pub not_judged: Vec<cuship_inventory::Unread>,
+}
+
+/// The rules for device code judge files for Windows too. These two need to know what a DLL asks of CUDA's.
+fn windows_files_not_judged(
+    input: &cuship_inventory::Input,
+    config: &Config,
+) -> Vec<cuship_inventory::Unread> {
+    let applies = |rule: &&str| {
+        config.rules.contains(rule) && (*rule != "symbol-too-new" || config.min_cuda.is_some())
+    };
+    let rules: Vec<&str> = ["undeclared-dependency", "symbol-too-new"]
+        .into_iter()
+        .filter(applies)
+        .collect();
+    let needs_cuda = |file: &&cuship_inventory::File| {
+        file.format == cuship_binary::Format::Windows
+            && !rules.is_empty()
+            && file
+                .needed
+                .iter()
+                .any(|name| cuship_assess::doctor::is_nvidias_dll(name))
+    };
+    let cause = format!(
+        "it links to CUDA's DLLs, which takes `cuship doctor`, and --ignore {}",
+        rules.join(",")
+    );
+    input
+        .files
+        .iter()
+        .filter(needs_cuda)
+        .map(|file| cuship_inventory::Unread {
+            place: input.place(file),
+            cause: cause.clone(),
+        })
+        .collect()
 }
 
 /// Runs the configured rules over binaries, packages and directories, all judged together.
@@ -140,6 +177,15 @@ pub fn check(paths: &[PathBuf], config: &Config, options: &ReadOptions) -> Resul
         in_baseline: not_allowed - findings.len(),
         findings,
         unjudged,
+        not_judged: packages
+            .iter()
+            .flat_map(|package| {
+                package
+                    .input
+                    .amd_files()
+                    .chain(windows_files_not_judged(&package.input, config))
+            })
+            .collect(),
         binaries: subject.binaries.len(),
         errors: packages
             .iter()

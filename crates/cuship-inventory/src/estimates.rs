@@ -77,17 +77,3 @@ pub fn zstd_saving(image: &Image) -> u64 {
         _ => 0,
     }
 }
-
-/// A wheel deflates its files anyway, so its download gains much less from zstd than they do.
-pub fn zstd_download_saving<'f>(
-    file: &File,
-    images: impl Iterator<Item = &'f Image>,
-) -> Option<u64> {
-    let shares = DownloadShares::of(file)?;
-    let gain = |image: &Image| match image.codec {
-        _ if zstd_saving(image) == 0 => 0,
-        Codec::Lz4 => shares.sum(&[image.piece()]) / 3,
-        _ => shares.sum(&[image.piece()]) / 4,
-    };
-    Some(images.map(gain).sum())
-}

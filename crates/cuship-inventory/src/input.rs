@@ -219,6 +219,22 @@ impl Input {
             .map(|(&entry, text)| (top.entries[entry].path.as_path(), text.as_slice()))
     }
 
+    /// The files with code for AMD's GPUs, of which cuship knows only the size.
+    pub fn amd_files(&self) -> impl Iterator<Item = Unread> {
+        let files = self.files.iter().filter(|file| file.amd_bytes > 0);
+        let place = |file: &File| {
+            if self.container == Container::File {
+                self.path.clone()
+            } else {
+                format!("{}: {}", self.path, file.name)
+            }
+        };
+        files.map(move |file| Unread {
+            place: place(file),
+            cause: "its device code is for AMD's GPUs".into(),
+        })
+    }
+
     /// What could not be listed, and the files that could not be read.
     pub fn errors(&self) -> impl Iterator<Item = Error> {
         let failed = self

@@ -76,6 +76,36 @@ pub fn without_hashes(name: &str) -> Cow<'_, str> {
     name
 }
 
+/// CUB and Thrust put their version and the build's architectures into an inner namespace, as in `CUB_200700_800_900_NS`.
+fn is_versioned(namespace: &str) -> bool {
+    ["CUB_", "THRUST_"].iter().any(|start| {
+        namespace
+            .strip_prefix(start)
+            .is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_digit()))
+    })
+}
+
+/// As [`without_hashes`], and also the same for any version of CUB and Thrust and any list of architectures.
+pub fn across_builds(name: &str) -> Cow<'_, str> {
+    let mut name = without_hashes(name);
+    for (outer, plain) in [("3cub", "6CUB_NS"), ("6thrust", "9THRUST_NS")] {
+        let mut from = 0;
+        while let Some(found) = name[from..].find(outer) {
+            from += found + outer.len();
+            let digits = name[from..].bytes().take_while(u8::is_ascii_digit).count();
+            let inner = name[from..from + digits]
+                .parse()
+                .ok()
+                .and_then(|length: usize| name[from + digits..].get(..length));
+            if let Some(length) = inner.filter(|inner| is_versioned(inner)).map(str::len) {
+                name.to_mut()
+                    .replace_range(from..from + digits + length, plain);
+            }
+        }
+    }
+    name
+}
+
 /// The range of the namespace whose text starts at `marker`, with the length in front of it.
 fn hashed_namespace(name: &str, marker: usize) -> Option<Range<usize>> {
     /// A marker, two hashes and the source's name take at least this much.
@@ -131,11 +161,13 @@ fn plain_path(name: &str) -> Option<String> {
         let (component, after) = rest[digits..].split_at_checked(rest[..digits].parse().ok()?)?;
         let is_anonymous =
             component.starts_with("_GLOBAL__N_") || component.starts_with("_INTERNAL_");
-        path.push(if is_anonymous {
-            "(anonymous namespace)"
-        } else {
-            component
-        });
+        if !is_versioned(component) {
+            path.push(if is_anonymous {
+                "(anonymous namespace)"
+            } else {
+                component
+            });
+        }
         rest = after;
     }
     Some(path.join("::"))

@@ -13,6 +13,7 @@ pub mod record;
 pub mod seal;
 pub mod tree;
 mod variant;
+pub mod variant_index;
 mod view;
 mod volume;
 

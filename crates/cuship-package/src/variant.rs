@@ -18,6 +18,10 @@ pub struct Variant {
     label: String,
     /// A conda version specification for `__cuda_arch`.
     cuda_arch: Option<String>,
+    /// For a variant that installers choose by themselves: the oldest GPU that it serves, such as 80.
+    chosen_for: Option<u32>,
+    /// The file names of the packages that get the label together.
+    siblings: Vec<String>,
 }
 
 /// What makes a package a variant.
@@ -41,7 +45,87 @@ impl Variant {
         label.split('.').all(is_word).then(|| Self {
             label: label.clone(),
             cuda_arch,
+            chosen_for: None,
+            siblings: Vec::new(),
         })
+    }
+
+    /// A variant of PEP 825, for this GPU and the later ones of its major version.
+    pub fn for_installers(sm: u32) -> Self {
+        Self {
+            label: format!("sm{sm}"),
+            cuda_arch: None,
+            chosen_for: Some(sm),
+            siblings: Vec::new(),
+        }
+    }
+
+    /// Where one of these packages asks for another, its variant is to ask for the other's.
+    pub fn among(self, paths: &[PathBuf]) -> Self {
+        Self {
+            siblings: paths
+                .iter()
+                .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+                .collect(),
+            ..self
+        }
+    }
+
+    /// A line of METADATA, with any exact pin on a sibling moved to that one's variant.
+    fn repinned(&self, line: &str) -> Option<String> {
+        let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
+        let requirement = line.strip_prefix("Requires-Dist:")?.split(';').next()?;
+        let name = requirement
+            .trim_start()
+            .split(|letter: char| !letter.is_alphanumeric() && !"-_.".contains(letter))
+            .next()?;
+        let pin = requirement
+            .split_once("==")?
+            .1
+            .trim_start_matches(['=', ' '])
+            .split([',', ')', ' ', '\r', '\n'])
+            .next()?;
+        let version =
+            self.siblings.iter().find_map(
+                |file| match file.split('-').collect::<Vec<_>>()[..] {
+                    [other, version, ..]
+                        if plain(other) == plain(name)
+                            && (version == pin || version.split('+').next() == Some(pin)) =>
+                    {
+                        Some(version)
+                    }
+                    _ => None,
+                },
+            )?;
+        let (before, after) = line.split_once("==")?;
+        Some(format!(
+            "{before}=={}",
+            after.replacen(pin, &self.local_version(version), 1)
+        ))
+    }
+
+    /// A conda dependency, with the build of any sibling narrowed to its variant.
+    fn rebuilt(&self, dependency: &str) -> Option<String> {
+        let (name, rest) = dependency.split_at(
+            dependency
+                .find([' ', '=', '<', '>', '!', '~'])
+                .unwrap_or(dependency.len()),
+        );
+        self.siblings
+            .iter()
+            .find(|file| file.rsplitn(3, '-').nth(2) == Some(name))?;
+        let (version, build) = match rest.trim().split_once(' ').or(rest
+            .strip_prefix('=')
+            .and_then(|rest| rest.trim_start_matches('=').split_once('=')))
+        {
+            Some(both) => both,
+            None => (if rest.is_empty() { "*" } else { rest.trim() }, "*"),
+        };
+        Some(format!(
+            "{name} {version} {}_{}",
+            build.trim(),
+            self.label.replace('.', "_")
+        ))
     }
 
     /// Whether a file of this name can have a variant.
@@ -89,6 +173,15 @@ impl Variant {
                 "it lacks the name, the RECORD or the METADATA of a wheel",
             ));
         };
+        if let Some(sm) = self.chosen_for {
+            let file_name = format!("{}-{}.whl", name.trim_end_matches(".whl"), self.label);
+            let text = serde_json::to_vec_pretty(&crate::variant_index::with(None, &[sm])?)?;
+            return Ok(Relabelling {
+                file_name,
+                description: (path.with_file_name("variant.json"), text),
+                renamed: Vec::new(),
+            });
+        }
         *version = self.local_version(version);
         let text =
             str::from_utf8(&metadata).map_err(|error| damaged(format!("METADATA: {error}")))?;
@@ -101,6 +194,10 @@ impl Variant {
             &format!("\n{}", self.local_version(line.trim_end())),
             1,
         );
+        let text: String = text
+            .split_inclusive('\n')
+            .map(|line| self.repinned(line).unwrap_or_else(|| line.to_owned()))
+            .collect();
         let rename = |ending| {
             (
                 format!("{stem}.{ending}").into(),
@@ -129,6 +226,18 @@ impl Variant {
         let build = format!("{build}_{}", self.label.replace('.', "_"));
         let file_name = format!("{name}-{version}-{build}{ending}");
         index["build"] = build.into();
+        for key in ["depends", "constrains"] {
+            for dependency in index
+                .get_mut(key)
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+            {
+                if let Some(narrowed) = dependency.as_str().and_then(|text| self.rebuilt(text)) {
+                    *dependency = narrowed.into();
+                }
+            }
+        }
         // A constraint binds only installers that know the GPU. A dependency would stop all the others.
         if let Some(bound) = &self.cuda_arch {
             let mut constraints = index["constrains"].as_array().cloned().unwrap_or_default();

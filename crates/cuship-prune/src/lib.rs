@@ -11,6 +11,7 @@ mod apply;
 mod compression;
 mod destination;
 mod draft;
+pub mod fit;
 mod judge;
 mod plan;
 mod policy;

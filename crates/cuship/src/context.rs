@@ -149,12 +149,7 @@ impl Context {
         })
     }
 
-    /// Runs `work` under a progress bar, which shows on a terminal only.
-    pub(crate) fn reading<T>(
-        &self,
-        exclude: &Exclude,
-        work: impl FnOnce(&ReadOptions) -> T,
-    ) -> Result<T> {
+    pub(crate) fn options(&self, exclude: &Exclude) -> Result<ReadOptions> {
         let (flags, settings, mut options) = (&self.global, &self.settings, ReadOptions::default());
         options.exclude = Patterns::new(&[&settings.exclude.0[..], &exclude.patterns].concat())?;
         options.max_image_size = flags
@@ -180,6 +175,16 @@ impl Context {
         options.images.tag.clone_from(&flags.images.tag);
         options.images.platforms.clone_from(&flags.images.platform);
         options.images.trust = self.trust();
+        Ok(options)
+    }
+
+    /// Runs `work` under a progress bar, which shows on a terminal only.
+    pub(crate) fn reading<T>(
+        &self,
+        exclude: &Exclude,
+        work: impl FnOnce(&ReadOptions) -> T,
+    ) -> Result<T> {
+        let mut options = self.options(exclude)?;
         let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(
             "{spinner} {wide_bar} {bytes}/{total_bytes}, {eta} left",
         )?);
@@ -271,6 +276,21 @@ pub(crate) fn judge_reading(unread: &[Unread], binaries_examined: usize) -> Resu
         "no binary was found, so nothing was examined"
     );
     Ok(is_complete)
+}
+
+/// Names what a gate read but could not judge, and says whether it may still pass.
+pub(crate) fn report_not_judged(files: &[Unread]) -> bool {
+    if !files.is_empty() {
+        let named = files
+            .iter()
+            .map(|file| format!("{} ({})", file.place, file.cause));
+        render::error(format!(
+            "{} not judged: {}; --exclude passes over a file on purpose",
+            plural(files.len(), "file"),
+            first_few(named, 3)
+        ));
+    }
+    files.is_empty()
 }
 
 /// What the inputs of an inventory left unread, and how many binaries were read.

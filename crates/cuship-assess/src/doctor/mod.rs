@@ -31,6 +31,7 @@ use crate::loader::root::Root;
 use crate::{Assessment, Stubs};
 pub use report::Report;
 use scene::Scene;
+pub use windows::is_nvidias_dll;
 
 fn read_inputs(
     source: &Source,

@@ -39,8 +39,12 @@ fn as_soname(dll: &str) -> String {
     )
 }
 
+pub fn is_nvidias_dll(dll: &str) -> bool {
+    is_nvidias(&as_soname(dll))
+}
+
 pub(super) fn is_for_cuda(dll: &str) -> bool {
-    is_nvidias(&as_soname(dll)) || dll.to_lowercase().contains("cuda")
+    is_nvidias_dll(dll) || dll.to_lowercase().contains("cuda")
 }
 
 struct Dlls<'d> {

@@ -11,7 +11,8 @@ pub(super) const RULE: Rule = Rule {
 Device code was compiled with `-G` or `-lineinfo`. Both make images much larger, and `-G` makes kernels many
 times slower.
 
-Leave both flags out of the builds that you ship. If you ship line information for profiling, ignore this rule.
+Leave both flags out of the builds that you ship, or run `cuship prune --strip-device`.
+If you ship line information for profiling, ignore this rule.
 ",
     unpacks: true,
     check,
@@ -51,7 +52,14 @@ fn check(subject: &Subject, _: &Config, findings: &mut Findings) {
                     }],
                     None,
                     problem,
-                    format!("compile without {flag}"),
+                    format!(
+                        "compile without {flag}{}",
+                        if unoptimised {
+                            ""
+                        } else {
+                            ", or run `cuship prune --strip-device`"
+                        }
+                    ),
                 )
                 .saves(
                     bytes,

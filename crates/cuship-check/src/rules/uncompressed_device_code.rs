@@ -1,7 +1,7 @@
 use cuship_binary::Format;
 use cuship_fatbin::Codec;
 use cuship_inventory::Image;
-use cuship_inventory::estimates::{zstd_download_saving, zstd_saving};
+use cuship_inventory::estimates::zstd_saving;
 
 use super::prelude::*;
 
@@ -43,7 +43,7 @@ fn check(subject: &Subject, _: &Config, findings: &mut Findings) {
                 None,
                 problem,
                 "pass -Xfatbin -compress-all when compiling, and with -rdc to the device link too, or run `cuship recompress`",
-            ).saves(raw.iter().copied().map(zstd_saving).sum(), zstd_download_saving(binary.file, raw.into_iter()));
+            ).saves(raw.iter().copied().map(zstd_saving).sum(), None);
         }
     }
 }

@@ -4,7 +4,7 @@ use cuship_base::file_name;
 use cuship_binary::{Format, is_strippable};
 use cuship_elf::Elf;
 use cuship_inventory::File;
-use cuship_inventory::estimates::{zstd_download_saving, zstd_saving};
+use cuship_inventory::estimates::zstd_saving;
 use cuship_inventory::libraries::is_nvidias;
 use serde::Serialize;
 
@@ -49,10 +49,7 @@ impl Leftovers {
         let kept = editable
             .flat_map(|fatbin| fatbin.wanted_steps())
             .filter(|step| step.reason.keeps());
-        let images: Vec<_> = kept.map(|step| step.image).collect();
-        self.compressible = images.iter().copied().map(zstd_saving).sum();
-        self.of_download.compressible =
-            zstd_download_saving(plan.file, images.into_iter()).unwrap_or(0);
+        self.compressible = kept.map(|step| zstd_saving(step.image)).sum();
     }
 
     pub(super) fn add_host_side(

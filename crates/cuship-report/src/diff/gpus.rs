@@ -213,6 +213,8 @@ fn worsenings(old: &Support, new: &Support) -> Vec<(Gate, String)> {
     }
     if let (Some(before), Some(after)) = (old.oldest_driver(), new.oldest_driver())
         && after.driver > before.driver
+        && old.gpu != cuship_arch::select::FUTURE_GPU
+        && old.answer != Answer::Fails
     {
         found.push((
             Gate::RaisedDriver,

@@ -60,7 +60,13 @@ impl Report {
     /// Compares two builds, grouping bytes as `query` says. Files whose names differ only in
     /// versions and hashes count as one.
     pub fn new(old: &Inventory, new: &Inventory, query: &Query, promises: &Promises) -> Self {
-        let names = Matcher::new(old, new);
+        let (names, query) = (
+            Matcher::new(old, new),
+            &Query {
+                across_builds: true,
+                ..query.clone()
+            },
+        );
         let [before, after] = [old, new]
             .map(|inventory| size::tally(inventory, query, |input, file| names.key(input, file)));
         let growth = Growth::between(before, after, &query.by, query.top);

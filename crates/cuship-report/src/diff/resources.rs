@@ -39,7 +39,7 @@ fn amounts<'i>(
                     continue;
                 };
                 let most = kernels
-                    .entry((symbol::without_hashes(file.name_of(kernel)), image.code))
+                    .entry((symbol::across_builds(file.name_of(kernel)), image.code))
                     .or_default();
                 *most = [
                     most[0].max(registers),

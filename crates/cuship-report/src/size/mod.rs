@@ -18,7 +18,7 @@ use serde::Serialize;
 
 pub use duplicates::copies_in;
 pub use duplicates::{Duplicate, duplicates};
-pub use savings::{PackageSaving, Saving, savings};
+pub use savings::{PackageSaving, Saving, measure, savings};
 pub(crate) use tally::tally;
 
 /// A way to group bytes.
@@ -118,6 +118,8 @@ pub struct Query {
     pub kinds: Vec<Kind>,
     /// Only functions whose readable or mangled name holds this text.
     pub kernel: Option<String>,
+    /// Whether kernels get the names that they have in any build.
+    pub across_builds: bool,
 }
 
 impl Query {

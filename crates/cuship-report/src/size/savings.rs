@@ -1,5 +1,6 @@
 //! The savings on offer, and how to get each.
 
+use cuship_prune::fit::Step;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,7 @@ use cuship_arch::{Code, Gpu, GpuSet, Kind, Sm, select};
 use cuship_assess::coverage::Coverage;
 use cuship_binary::{Format, is_strippable};
 use cuship_fatbin::Part;
-use cuship_inventory::estimates::{self, DownloadShares, zstd_download_saving, zstd_saving};
+use cuship_inventory::estimates::{self, DownloadShares, zstd_saving};
 use cuship_inventory::{File, Image, Inventory};
 use cuship_package::Container;
 use cuship_prune::Policy;
@@ -35,6 +36,10 @@ pub struct Saving {
     pub download_bytes: Option<u64>,
     /// The installed packages that it would come from, the largest share first.
     pub packages: Vec<PackageSaving>,
+    /// Whether `download_bytes` is the difference between two files.
+    pub download_is_measured: bool,
+    /// The step of `fit` that it is.
+    pub step: Option<Step>,
 }
 
 /// One package's share of a saving.
@@ -61,7 +66,7 @@ impl Offers<'_> {
         is_estimate: bool,
         how: String,
         pieces_of: impl Fn(&File) -> Pieces,
-    ) {
+    ) -> &mut Saving {
         let (mut bytes, mut download_bytes) = (0, None);
         let mut by_package: BTreeMap<&str, u64> = BTreeMap::new();
         let files = self.inventory.inputs.iter().flat_map(|input| &input.files);
@@ -92,7 +97,10 @@ impl Offers<'_> {
             how,
             download_bytes,
             packages,
+            download_is_measured: false,
+            step: None,
         });
+        self.found.last_mut().expect("one was just added")
     }
 }
 
@@ -129,37 +137,32 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
         });
     }
     let policy = keeping(GpuSet::everything());
-    offers.offer(
-        "drop images that no GPU would load",
-        false,
-        prune("--gpu all"),
-        |file| pruned(file, &policy),
-    );
-
-    offers.offer(
-        "compress with zstd (needs driver 550)",
-        true,
-        command("recompress", "--compress zstd"),
-        compressed,
-    );
-    if let Some(saving) = offers.found.last_mut() {
-        let files = inventory
-            .device_files()
-            .filter_map(|(_, file)| zstd_download_saving(file, editable_images(file)));
-        saving.download_bytes = files.reduce(|a, b| a + b);
+    type PiecesOf<'p> = &'p dyn Fn(&File) -> Pieces;
+    let steps: [(Step, bool, PiecesOf); 4] = [
+        (Step::DropUnloadable, false, &|file| pruned(file, &policy)),
+        (Step::Zstd, true, &compressed),
+        (Step::StripDevice, true, &line_info),
+        (Step::StripHost, false, &symbols),
+    ];
+    for (step, is_estimate, pieces_of) in steps {
+        let ((verb, flags), caveat) = (
+            step.command(),
+            if step == Step::Zstd {
+                " (needs driver 550)"
+            } else {
+                ""
+            },
+        );
+        let saving = offers.offer(
+            &format!("{}{caveat}", step.what()),
+            is_estimate,
+            command(verb, &flags),
+            pieces_of,
+        );
+        saving.step = Some(step);
+        // What one compression leaves for the next to gain cannot be guessed.
+        saving.download_bytes = saving.download_bytes.filter(|_| !is_estimate);
     }
-    offers.offer(
-        "drop device debug and line info",
-        true,
-        "build without -G and -lineinfo".into(),
-        line_info,
-    );
-    offers.offer(
-        "drop host symbols and debug info",
-        false,
-        prune("--strip"),
-        symbols,
-    );
     if !is_lone {
         offer_removals(&mut offers, example.map(|(sm, _)| sm), prune);
     }
@@ -168,9 +171,55 @@ pub fn savings(inventory: &Inventory, paths: &str) -> Vec<Saving> {
     found.push(duplicated_kernels(inventory, paths));
     let files = inventory.inputs.iter().flat_map(|input| &input.files);
     let total: u64 = files.map(|file| file.size).sum();
-    found.retain(|saving| saving.bytes > total / 1000);
+    // A higher level of zstd shows only when it is measured.
+    found.retain(|saving| {
+        saving.bytes > total / 1000 || (saving.step == Some(Step::Zstd) && is_measurable(inventory))
+    });
     found.sort_by_key(|saving| Reverse(saving.bytes));
     found
+}
+
+/// Whether it is one package with so little device code that `fit`'s steps take seconds.
+fn is_measurable(inventory: &Inventory) -> bool {
+    const MOST_BYTES: u64 = 32 << 20;
+    let unpacked: u64 = inventory
+        .device_files()
+        .flat_map(|(_, file)| editable_images(file))
+        .map(|image| image.unpacked)
+        .sum();
+    let [input] = &inventory.inputs[..] else {
+        return false;
+    };
+    let is_package = input.container.is_package()
+        && input.container.can_be_rewritten()
+        && input.container != Container::Image;
+    is_package
+        && !input.listings.is_empty()
+        && input.size <= MOST_BYTES
+        && (1..=MOST_BYTES).contains(&unpacked)
+}
+
+/// Puts what `fit`'s steps really save in the place of the estimates, where that is quick.
+pub fn measure(
+    savings: &mut Vec<Saving>,
+    inventory: &Inventory,
+    options: &cuship_inventory::ReadOptions,
+) {
+    for saving in savings.iter_mut().filter(|_| is_measurable(inventory)) {
+        let (input, policy) = (
+            &inventory.inputs[0],
+            saving
+                .step
+                .map(|step| step.policy(Some(cuship_arch::Driver::ZSTD))),
+        );
+        if let Some(Ok(Some(size))) =
+            policy.map(|policy| cuship_prune::fit::measure(input.path.as_ref(), &policy, options))
+        {
+            (saving.download_bytes, saving.download_is_measured) =
+                (Some(input.size.saturating_sub(size)), true);
+        }
+    }
+    savings.retain(|saving| saving.bytes > 0 || saving.download_bytes > Some(0));
 }
 
 fn offer_removals(offers: &mut Offers, example: Option<Sm>, prune: impl Fn(&str) -> String) {
@@ -306,6 +355,8 @@ fn duplicated_kernels(inventory: &Inventory, paths: &str) -> Saving {
             .filter_map(|duplicate| duplicate.download_saving)
             .reduce(|a, b| a + b),
         packages: Vec::new(),
+        download_is_measured: false,
+        step: None,
     }
 }
 

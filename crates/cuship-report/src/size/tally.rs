@@ -165,7 +165,15 @@ impl Tally<'_> {
             } else {
                 String::new()
             };
-            (symbol::without_hashes(name), template, wanted)
+            (
+                if query.across_builds {
+                    symbol::across_builds(name)
+                } else {
+                    symbol::without_hashes(name)
+                },
+                template,
+                wanted,
+            )
         };
         let described: Vec<_> = file.names.par_iter().map(|name| describe(name)).collect();
         let number = |(kernel, template, wanted): &(Cow<str>, String, bool)| {

@@ -144,8 +144,9 @@ impl Args {
                 render::warning(format!("--linked-together {pattern} matches no object"));
             }
         }
-        let is_complete =
-            judge_reading(&report.unread, report.binaries)? && report.errors.is_empty();
+        let is_complete = crate::context::report_not_judged(&report.not_judged)
+            & judge_reading(&report.unread, report.binaries)?
+            && report.errors.is_empty();
         if let Some(path) = &self.write_baseline
             && is_complete
         {

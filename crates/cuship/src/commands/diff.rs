@@ -58,6 +58,7 @@ struct WithUnread<'r> {
     #[serde(flatten)]
     report: &'r Report,
     unread: &'r [cuship_inventory::Unread],
+    not_judged: &'r [cuship_inventory::Unread],
 }
 
 fn gate(text: &str) -> Result<Gate, String> {
@@ -118,7 +119,15 @@ impl Args {
         let ((old, old_complete), (new, new_complete)) = (read(&self.old)?, read(&self.new)?);
         let ((mut unread, in_old), (unread_in_new, in_new)) = (reading_of(&old), reading_of(&new));
         unread.extend(unread_in_new);
-        let is_complete = judge_reading(&unread, in_old + in_new)? && old_complete && new_complete;
+        let not_judged: Vec<_> = [&old, &new]
+            .into_iter()
+            .flat_map(|build| &build.inputs)
+            .flat_map(|input| input.amd_files())
+            .collect();
+        let is_complete = crate::context::report_not_judged(&not_judged)
+            & judge_reading(&unread, in_old + in_new)?
+            && old_complete
+            && new_complete;
         let report = Report::new(&old, &new, &query, &promises);
         let mut tables = Vec::new();
         if overview {
@@ -142,6 +151,7 @@ impl Args {
         let data = WithUnread {
             report: &report,
             unread: &unread,
+            not_judged: &not_judged,
         };
         render::report(self.format, &data, |document| {
             if self.format != Format::Csv {

@@ -8,6 +8,7 @@ mod cmake_package;
 mod compat;
 mod diff;
 mod doctor;
+mod fit;
 mod fleet;
 mod generate;
 mod jit;
@@ -22,6 +23,7 @@ mod record;
 mod restore;
 mod rewrite;
 mod size;
+mod wheel_variants;
 
 use anyhow::Result;
 
@@ -31,6 +33,8 @@ use crate::context::Context;
 pub(crate) enum Command {
     /// Drop the device code that your GPUs would never load
     Prune(prune::Args),
+    /// Make a package as small as it can be with no GPU lost, or small enough for a limit
+    Fit(fit::Args),
     /// Run a command, and note which libraries it uses, for `prune --usage`
     Record(record::Args),
     /// Put the libraries back that `prune --spare` replaced with stubs
@@ -103,6 +107,7 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Outcome> {
         match self {
             Self::Prune(args) => args.run(context),
+            Self::Fit(args) => args.run(context),
             Self::Record(args) => args.run(),
             Self::Restore(args) => args.run(context),
             Self::Precompile(args) => args.run(context),

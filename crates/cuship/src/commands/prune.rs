@@ -69,6 +69,9 @@ pub(crate) struct Args {
     /// Label each wheel or conda package, so that it can be published beside its original; -o is a directory
     #[arg(long, value_name = "LABEL", conflicts_with = "in_place")]
     variant: Option<String>,
+    /// Write a wheel for each generation of GPUs, a fallback and an index, among which installers choose by themselves; -o is a directory
+    #[arg(long, conflicts_with_all = ["in_place", "variant", "arch", "precompile"])]
+    wheel_variants: bool,
     /// First compile the PTX that the GPUs would load, as `cuship precompile` does
     #[arg(long, conflicts_with = "arch")]
     precompile: bool,
@@ -93,6 +96,7 @@ impl Args {
         let mut policy = self.storage.policy(context);
         if self.arch.is_empty() {
             let has_other_work = self.strip
+                || self.wheel_variants
                 || self.strip_device
                 || self.link_duplicates
                 || !self.remove.is_empty()
@@ -162,11 +166,19 @@ impl Args {
 
     pub(super) fn run(self, context: &Context) -> Result<Outcome> {
         let policy = self.policy(context)?;
+        if self.wheel_variants {
+            let done =
+                super::wheel_variants::write(policy, &self.destination, &self.inputs, context)?;
+            let policy = self.storage.policy(context);
+            prune_summary::print(self.format, &done, &policy, self.explain)?;
+            return Ok(prune_summary::outcome(&done, &policy, self.strict));
+        }
         let variant = self
             .variant
             .as_ref()
             .map(|label| {
                 Variant::new(label, policy.cuda_arch_bound())
+                    .map(|variant| variant.among(&self.inputs.paths))
                     .context("--variant takes letters and digits with dots between, such as sm90")
             })
             .transpose()?;

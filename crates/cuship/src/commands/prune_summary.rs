@@ -15,6 +15,8 @@ use cuship_prune::{FileReport, Policy, Report};
 use super::{Outcome, prune_extras};
 use crate::render::{self, Cell, Document, Format, Table};
 
+pub(super) const LICENCE_NOTICE: &str = "NVIDIA's libraries were changed, and their licence may restrict passing on changed copies; --exclude leaves them alone";
+
 pub(super) fn print(
     format: Format,
     done: &cuship_prune::Outcome,
@@ -32,14 +34,12 @@ pub(super) fn print(
         .iter()
         .any(|report| report.output.is_some() && report.changes_nvidias_libraries())
     {
-        render::note(
-            "NVIDIA's libraries were changed, and their licence may restrict passing on changed copies; --exclude leaves them alone",
-        );
+        render::note(LICENCE_NOTICE);
     }
     Ok(())
 }
 
-fn change(before: u64, after: u64) -> String {
+pub(super) fn change(before: u64, after: u64) -> String {
     format!(
         "{} -> {} ({:+.1}%)",
         human_bytes(before),

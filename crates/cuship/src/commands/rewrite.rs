@@ -89,6 +89,24 @@ impl Destination {
         }
     }
 
+    pub(super) fn as_directory(&self) -> Self {
+        Self {
+            output: self.output.as_ref().map(|output| output.join("")),
+            ..*self
+        }
+    }
+
+    pub(super) fn place(&self, variant: Option<Variant>) -> cuship_prune::Destination {
+        match (self.output.clone(), variant) {
+            _ if self.dry_run => cuship_prune::Destination::Nowhere,
+            (Some(directory), Some(variant)) => {
+                cuship_prune::Destination::Variants(directory, variant)
+            }
+            (Some(output), None) => cuship_prune::Destination::Output(output),
+            (None, _) => cuship_prune::Destination::InPlace,
+        }
+    }
+
     /// Rewrites every input, going on past those that fail. Those are reported too.
     pub(super) fn run(
         &self,
@@ -97,14 +115,7 @@ impl Destination {
         policy: &Policy,
         context: &Context,
     ) -> Result<cuship_prune::Outcome> {
-        let destination = match (self.output.clone(), variant) {
-            _ if self.dry_run => cuship_prune::Destination::Nowhere,
-            (Some(directory), Some(variant)) => {
-                cuship_prune::Destination::Variants(directory, variant)
-            }
-            (Some(output), None) => cuship_prune::Destination::Output(output),
-            (None, _) => cuship_prune::Destination::InPlace,
-        };
+        let destination = self.place(variant);
         let done = context.reading(&inputs.exclude, |options| {
             prune(&inputs.paths, &destination, policy, options)
         })??;

@@ -5,10 +5,17 @@ use cuship_inventory::gpus::describe;
 use cuship_report::size::{By, Row};
 use serde_json::{Value, json};
 
-/// Enough to tell instantiations apart, and short enough for a page of 30,000 of them.
-const LONGEST_NAME: usize = 400;
+/// A longer name says nothing more to a person.
+const LONGEST_NAME: usize = 4000;
 
-pub(crate) fn page(title: &str, by: &[By], total: &Row, compat: &compat::Report) -> String {
+pub(crate) fn page(
+    title: &str,
+    by: &[By],
+    total: &Row,
+    compat: &compat::Report,
+    by_arch: &Row,
+    savings: &[cuship_report::size::Saving],
+) -> String {
     let files: Vec<_> = compat
         .files
         .iter()
@@ -25,8 +32,7 @@ pub(crate) fn page(title: &str, by: &[By], total: &Row, compat: &compat::Report)
         })
         .collect();
     let gpus: Vec<_> = compat.gpus.iter().map(|&gpu| describe(gpu)).collect();
-    let data =
-        json!({ "title": title, "by": by, "tree": node(total), "gpus": gpus, "files": files });
+    let data = json!({ "title": title, "by": by, "tree": node(total, ""), "architectures": node(by_arch, ""), "savings": savings, "gpus": gpus, "files": files });
     // Without `<`, nothing in the data can end its script element.
     let data = data.to_string().replace('<', "\\u003c");
     let (head, tail) = include_str!("page.html")
@@ -41,7 +47,7 @@ pub(crate) fn page(title: &str, by: &[By], total: &Row, compat: &compat::Report)
 }
 
 /// A row as `page.js` reads it. An array, since field names would make a large page much larger.
-fn node(row: &Row) -> Value {
+fn node(row: &Row, short_name: &str) -> Value {
     const STORED_IS_ESTIMATE: u8 = 1;
     const DOWNLOAD_IS_ESTIMATE: u8 = 2;
     let mut name: String = row.name.chars().take(LONGEST_NAME).collect();
@@ -62,6 +68,11 @@ fn node(row: &Row) -> Value {
         row.download,
         estimates,
         row.kernels,
-        row.children.iter().map(node).collect::<Vec<_>>()
+        row.children
+            .iter()
+            .zip(super::short_names::of(&row.name, &row.children))
+            .map(|(child, short)| node(child, &short))
+            .collect::<Vec<_>>(),
+        short_name
     ])
 }

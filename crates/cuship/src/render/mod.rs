@@ -4,6 +4,7 @@ mod document;
 pub(crate) mod findings;
 pub(crate) mod html;
 mod lines;
+mod short_names;
 mod table;
 
 use std::fmt::Display;

@@ -6,8 +6,8 @@ const canvas = byId("map");
 const TITLE_HEIGHT = 17;
 const LISTED_ROWS = 200;
 
-function inflate([name, stored, unpacked, download, estimates, kernels, children], parent) {
-  const node = { name, lower: name.toLowerCase(), stored, unpacked, download, estimates, kernels, parent };
+function inflate([name, stored, unpacked, download, estimates, kernels, children, short], parent) {
+  const node = { name, short: short || name, lower: name.toLowerCase(), stored, unpacked, download, estimates, kernels, parent };
   node.children = children.map((child) => inflate(child, node));
   return node;
 }
@@ -76,10 +76,7 @@ function drawBox(context, node, x, y, width, height, depth) {
   context.rect(x, y, width - 4, height);
   context.clip();
   context.fillStyle = "#1d2430";
-  // An instantiation repeats its template's name, which its parent already shows.
-  const prefix = [node.parent.name + "::", node.parent.name].find((start) => node.name.startsWith(start) && node.name !== start);
-  const label = depth > 0 && prefix ? node.name.slice(prefix.length) : node.name;
-  context.fillText(`${label.slice(0, width / 4)}  ${bytes(node.weight)}`, x + 4, y + 12);
+  context.fillText(`${node.short.slice(0, width / 4)}  ${bytes(node.weight)}`, x + 4, y + 12);
   context.restore();
   if (height > 2.2 * TITLE_HEIGHT) {
     const place = (child, ...box) => drawBox(context, child, ...box, depth + 1);
@@ -104,6 +101,7 @@ function element(tag, properties, ...children) {
 }
 
 const zoomButton = (node) => element("button", { onclick: () => zoom(node) }, node.name);
+const nameOnDemand = (node) => (node.name.length > 100 ? element("details", {}, element("summary", {}, node.short), node.name) : node.name);
 const tableRow = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
 
 function zoom(node) {
@@ -112,10 +110,9 @@ function zoom(node) {
   for (let step = current; step; step = step.parent) trail.unshift(step);
   byId("path").replaceChildren(...trail.flatMap((step) => [" › ", zoomButton(step)]).slice(1), ` ${bytes(current.weight)}`);
   const children = visibleChildren(current);
-  const metrics = [...byId("metric").options].map((option) => option.value);
-  const cells = (row) => [row.children.length > 0 ? zoomButton(row) : row.name, ...metrics.map((metric) => sizeText(row, metric)), row.kernels || ""];
+  const cells = (row) => [row.children.length > 0 ? zoomButton(row) : nameOnDemand(row), ...METRICS.map((metric) => sizeText(row, metric)), row.kernels || ""];
   byId("caption").textContent = children.length > 0 ? `By ${data.by[trail.length - 1]}` : "Nothing here matches";
-  byId("rows").replaceChildren(tableRow("th", ["name", ...metrics, "kernels"]), ...children.slice(0, LISTED_ROWS).map((row) => tableRow("td", cells(row))));
+  byId("rows").replaceChildren(tableRow("th", ["name", ...METRICS, "kernels"]), ...children.slice(0, LISTED_ROWS).map((row) => tableRow("td", cells(row))));
   drawMap();
 }
 
@@ -148,6 +145,19 @@ byId("gpus").append(
   ...data.files.map(([path, cells]) => element("tr", {}, element("td", {}, path), ...cells.map(gpuCell))),
 );
 if (root.download === null) byId("metric").lastElementChild.remove();
+const METRICS = [...byId("metric").options].map((option) => option.value);
+byId("architectures").append(
+  tableRow("th", ["architecture", ...METRICS]),
+  ...inflate(data.architectures, null).children.map((row) => tableRow("td", [row.name, ...METRICS.map((metric) => sizeText(row, metric))])),
+);
+const amount = (count, isEstimate) => (count === null ? "" : (isEstimate ? "~" : "") + bytes(count));
+const savingCells = (saving) => [
+  saving.what,
+  amount(saving.bytes, saving.is_estimate),
+  amount(saving.download_bytes, !saving.download_is_measured),
+  saving.how.startsWith("cuship ") ? element("code", {}, saving.how) : saving.how,
+];
+byId("savings").append(tableRow("th", ["if you", "installed", "download", "how"]), ...data.savings.map((saving) => tableRow("td", savingCells(saving))));
 byId("search").oninput = byId("metric").onchange = refresh;
 onresize = drawMap;
 refresh();

@@ -8,6 +8,7 @@ mod check;
 mod compat;
 mod doctor;
 mod environments;
+mod fit;
 mod forms;
 mod images;
 mod inputs;

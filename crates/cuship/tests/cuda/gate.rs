@@ -321,3 +321,30 @@ fn diff_does_not_charge_a_new_alternative_to_all() {
     scratch.ok(diff);
     scratch.exits(1, &format!("rm new/libk_cu12.so; {diff}"));
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_cub_kernel_is_matched_across_lists_of_architectures() {
+    let scratch = Scratch::new();
+    scratch.write("k.cu", "#include <cub/util_type.cuh>
+        template <class T> __global__ void k(T, int *data) { volatile int stack[STACK]; stack[*data] = 1; *data = stack[data[1]]; }
+        template __global__ void k(cub::NullType, int *);");
+    scratch.ok("mkdir old new; $NVCC12 -fatbin -arch=sm_80 -DSTACK=4 k.cu -o old/k.fatbin
+        $NVCC12 -fatbin -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -DSTACK=256 k.cu -o new/k.fatbin");
+    assert_has(
+        &scratch
+            .exits(1, "cuship diff old/k.fatbin new/k.fatbin --fail-on stack")
+            .out,
+        &["16 to 1024 bytes of stack"],
+    );
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_gpu_that_does_not_exist_yet_raises_no_driver() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir old new; flags='-fatbin --no-compress -gencode arch=compute_120,code=[sm_120,compute_120]'
+        $NVCC12 $flags fill.cu -o old/k.fatbin; $NVCC12 $flags fill.cu -o new/k.fatbin
+        perl -0777 -pi -e 's/\\x07\\0\\x08\\0(?=x\\0\\0\\0)/\\0\\0\\x09\\0/' new/k.fatbin; ! cmp -s old/k.fatbin new/k.fatbin");
+    scratch.ok("cuship diff old/k.fatbin new/k.fatbin --fail-on raised-driver");
+}

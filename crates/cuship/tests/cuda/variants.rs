@@ -80,3 +80,53 @@ for name in os.listdir():
     entry = json.load(open(f'../../unpacked/{name}/info/index.json'))
     index['packages.conda' if name.endswith('.conda') else 'packages'][name] = entry
 json.dump(index, open('repodata.json', 'w'))";
+
+/// `pack NAME VERSION HEADER` packs a wheel with the sample library into `dist`.
+const WHEEL: &str = r#"pack() { local info=$1/$1-$2.dist-info; mkdir -p $info dist; install -D libsample.so -t $1/$1
+    printf 'Metadata-Version: 2.1\nName: %s\nVersion: %s\n%s\n' "$@" > $info/METADATA
+    printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n' > $info/WHEEL; wheel pack $1 -d dist; }
+"#;
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn uv_chooses_the_variant_for_the_gpu() {
+    let scratch = Scratch::new();
+    scratch.ok(&format!("{WHEEL}pack a 1.0 ''; pack b 1.0 'Requires-Dist: a==1.0'; cuship prune dist/* --wheel-variants --gpu T4,A100,H100 -o out; twine check out/a-1.0-py3-none-any.whl"));
+    let everything = "compute_90 sm_100 sm_120 sm_75 sm_80 sm_86 sm_90a";
+    for (gpu, images) in [
+        ("7.5", "sm_75"),
+        ("8.9", "sm_80 sm_86"),
+        ("9.0", "sm_90a"),
+        ("12.0", everything),
+    ] {
+        scratch.ok(&format!("rm -rf site; NV_VARIANT_PROVIDER_FORCE_SM_ARCH={gpu} NV_VARIANT_PROVIDER_FORCE_CUDA_DRIVER_VERSION=12.8 \\
+            uv --preview-features wheel-variants pip install -q --no-cache --python python3 --no-index --find-links out --target site b"));
+        assert_eq!(
+            [scratch.images("site/a"), scratch.images("site/b")],
+            [images, images],
+            "{gpu}"
+        );
+    }
+    scratch.ok("pip install -q --no-index --find-links out --target plain b");
+    assert_eq!(scratch.images("plain/a"), everything);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn variants_ask_for_the_variants_of_their_siblings() {
+    let scratch = Scratch::new();
+    scratch.ok(&format!("{WHEEL}pack core 1.0+cu130 ''; pack vision 1.0+cu130 'Requires-Dist: Core (==1.0+cu130) ; python_version >= \"3\"'
+        cuship prune dist/* --gpu H100 --variant sm90 -o dist; pip install -q --no-index --find-links dist --target site vision==1.0+cu130.sm90"));
+    assert_eq!(scratch.images("site/core"), "sm_90a");
+
+    scratch.write("index.py", INDEX);
+    scratch.ok(r#"mkdir -p channel/noarch; cd channel/noarch
+        for pair in 'libfoo:' 'foo:"libfoo 1 h0"'; do name=${pair%:*}; install -D ../../libsample.so ../../$name/lib/$name.so; mkdir ../../$name/info
+            echo "{\"name\": \"$name\", \"version\": \"1\", \"build\": \"h0\", \"build_number\": 0, \"depends\": [${pair#*:}]}" > ../../$name/info/index.json
+            echo "{\"paths_version\": 1, \"paths\": [{\"_path\": \"lib/$name.so\", \"path_type\": \"hardlink\", \"size_in_bytes\": $(stat -c %s ../../libsample.so)}]}" > ../../$name/info/paths.json
+            tar -C ../../$name -cjf $name-1-h0.tar.bz2 info lib; done
+        cuship prune *.bz2 --gpu H100 --variant sm90 -o .
+        for package in *.bz2; do micromamba package extract $package ../../unpacked/$package; done; python3 ../../index.py; cd ../..
+        MAMBA_ROOT_PREFIX=$PWD/root micromamba create -qy --offline --override-channels -c file://$PWD/channel -p $PWD/env 'foo=1=*_sm90'"#);
+    assert_eq!(scratch.images("env/lib/libfoo.so"), "sm_90a");
+}

@@ -58,8 +58,8 @@ impl Args {
             );
         }
         let query = self.grouping.query(&[By::Template], 20, self.format)?;
-        let offers_savings =
-            self.grouping.by.is_empty() && !matches!(self.format, Format::Csv | Format::Html);
+        let offers_savings = self.format == Format::Html
+            || (self.grouping.by.is_empty() && self.format != Format::Csv);
         let depth = if self.duplicates || offers_savings {
             Depth::Code
         } else if self.save.is_some() {
@@ -82,10 +82,10 @@ impl Args {
             inventory.save(path)?;
         }
         match self.format {
-            Format::Html => self.page(&inventory)?,
+            Format::Html => self.page(&inventory, context)?,
             _ if self.duplicates => self.duplicates(&inventory, &query)?,
             _ if self.grouping.by.is_empty() && self.format != Format::Csv => {
-                self.overview(&inventory)?
+                self.overview(&inventory, context)?
             }
             _ => {
                 let total = size::group(&inventory, &query);
@@ -99,7 +99,17 @@ impl Args {
         Ok(Outcome::of(complete, false))
     }
 
-    fn page(&self, inventory: &Inventory) -> Result<()> {
+    fn savings(&self, inventory: &Inventory, context: &Context) -> Result<Vec<Saving>> {
+        let mut savings = size::savings(inventory, &render::quoted(&self.inputs.paths));
+        size::measure(
+            &mut savings,
+            inventory,
+            &context.options(&self.inputs.exclude)?,
+        );
+        Ok(savings)
+    }
+
+    fn page(&self, inventory: &Inventory, context: &Context) -> Result<()> {
         const ROWS_OF_EACH_LEVEL: usize = 200;
         let mut levels = vec![By::Namespace, By::Template, By::Kernel];
         if has_many_files(inventory) {
@@ -117,10 +127,18 @@ impl Args {
             &query.by,
             &size::group(inventory, &query),
             &compat::Report::new(inventory, None, &[]),
+            &size::group(
+                inventory,
+                &size::Query {
+                    by: vec![By::Arch],
+                    ..query.clone()
+                },
+            ),
+            &self.savings(inventory, context)?,
         ))
     }
 
-    fn overview(&self, inventory: &Inventory) -> Result<()> {
+    fn overview(&self, inventory: &Inventory, context: &Context) -> Result<()> {
         let group = |by: By, top: usize| {
             let query = self.grouping.query(&[by], top, Format::Table)?;
             anyhow::Ok(size::group(inventory, &query))
@@ -139,7 +157,7 @@ impl Args {
             .collect();
         let targets = group(By::Arch, 8)?;
         let templates = group(By::Template, 8)?;
-        let savings = size::savings(inventory, &render::quoted(&self.inputs.paths));
+        let savings = self.savings(inventory, context)?;
         let data = json!({
             "by_file": files,
             "by_layer": layers,
@@ -182,6 +200,14 @@ impl Args {
             copies::describe(document, &copies);
             if !savings.is_empty() {
                 document.table(savings_table(&savings));
+            }
+            let is_package = |input: &cuship_inventory::Input| {
+                input.container.is_package()
+                    && input.container.can_be_rewritten()
+                    && input.container != Container::Image
+            };
+            if inventory.inputs.iter().all(is_package) && targets.images > 0 {
+                document.paragraph(format!("`cuship fit {} --dry-run` measures the download after each step that loses no GPU.", render::quoted(&self.inputs.paths)));
             }
         })
     }
@@ -235,9 +261,9 @@ fn savings_table(savings: &[Saving]) -> Table {
             .map(|share| format!("{} {}", share.package, human_bytes(share.bytes)));
         table.row([
             Cell::estimate(saving.bytes, saving.is_estimate),
-            saving
-                .download_bytes
-                .map_or(Cell::Empty, |bytes| Cell::estimate(bytes, true)),
+            saving.download_bytes.map_or(Cell::Empty, |bytes| {
+                Cell::estimate(bytes, !saving.download_is_measured)
+            }),
             Cell::text(&saving.what),
             match saving.packages.len() {
                 0 => Cell::Empty,
