@@ -14,6 +14,18 @@ const BY_UMOCI: &str =
     "mkdir out; cp -rl image out; cd out; umoci unpack --rootless --image image:1 bundle
     cuship prune bundle/rootfs --gpu H100 --in-place; umoci repack --image image:small bundle";
 
+/// From registry to registry, and again after a change at the top. The registry's log has the size of each answer.
+const DAY_AFTER_DAY: &str = r#"port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
+    printf 'version: 0.1\nstorage: {filesystem: {rootdirectory: store}}\nhttp: {addr: "127.0.0.1:%s"}' $port > registry.yml
+    docker-registry serve registry.yml >> requests 2> /dev/null & trap "kill $!" EXIT; sleep 1; at=docker://127.0.0.1:$port
+    for day in 1 2; do
+        echo $day > app.py; tar cf top.tar app.py; umoci raw add-layer --image image:1 --tag day$day top.tar; skopeo copy -q --dest-tls-verify=false oci:image:day$day $at/app:$day
+        : > requests; before=$(du -sb store | cut -f1); start=$(date +%s%N)
+        cuship prune $at/app:$day --gpu H100 --plain-http --layer-cache cache -o $at/small:$day > /dev/null
+        echo "Day $day: $(( ($(date +%s%N) - start) / 1000000 )) ms, $(awk '/"GET/ { sum += $10 } END { printf "%.0f", sum }' requests) bytes down, $(( $(du -sb store | cut -f1) - before )) up, layers:" \
+            $(skopeo inspect --tls-verify=false --format '{{range .Layers}}{{slice . 7 15}} {{end}}' $at/small:$day)
+    done; du -sh cache"#;
+
 pub(crate) fn run(track: &Track) -> Result<()> {
     track.output(MAKE_IMAGES)?;
     let prune = |image: &str| format!("cuship prune {image} --gpu H100 -o out");
@@ -29,6 +41,7 @@ pub(crate) fn run(track: &Track) -> Result<()> {
         "| the same five times over | {:.1} s | | | {} MiB |",
         large.median_seconds, large.memory
     );
+    print!("\n{}", track.output(DAY_AFTER_DAY)?);
     print!("\nDownloads in MiB:\n{}", track.output("du -sm image out")?);
     Ok(())
 }

@@ -138,6 +138,7 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
         None,
     )?;
     conda(sh, &root.join("cmake"), "cmake=4.4")?;
+    conda(sh, &root.join("crane"), "crane")?;
     // auditwheel refuses Debian 12's patchelf, which the other tests use.
     conda(sh, &root.join("patchelf"), "patchelf=0.17")?;
     conda(sh, &root.join("glibc-2.17"), "sysroot_linux-64=2.17")?;

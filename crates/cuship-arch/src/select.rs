@@ -16,7 +16,7 @@ pub const FUTURE_GPU: Sm = Sm(9990);
 const OLDEST_TILE_GPU: Sm = Sm(80);
 
 /// What the rule needs to know of an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Image {
     /// The target and kind, from the entry's header.
     pub code: Code,

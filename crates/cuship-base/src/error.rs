@@ -9,7 +9,7 @@ use serde::Serialize;
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// What went wrong, for programs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ErrorKind {
     /// The system could not read or write a file.
@@ -35,7 +35,7 @@ pub enum ErrorKind {
 }
 
 /// What went wrong, before its place is known.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{message}")]
 pub struct Fault {
     pub kind: ErrorKind,

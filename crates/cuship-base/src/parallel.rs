@@ -71,9 +71,8 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
         .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-/// Hears of work as it is found and done, in bytes.
+/// Hears of work as it is done, in bytes.
 pub trait Progress: Send + Sync {
-    fn expect(&self, _bytes: u64) {}
     fn advance(&self, _bytes: u64) {}
 }
 

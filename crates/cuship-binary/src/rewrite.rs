@@ -16,7 +16,9 @@ use crate::{
 pub type Edits<'a> = BTreeMap<FatbinId, Splice<'a>>;
 
 /// Why a fatbin had to stay as it was.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hold {
     /// It is not in one of the sections that hold only fatbins and resources.

@@ -155,6 +155,13 @@ pub(crate) fn source_on_disk(unit: &PlacedFatbin) -> Option<String> {
         .filter(|path| Path::new(path).is_file())
 }
 
+/// One for each object of a file. A check names no purpose in the layer cache, so these are never stored.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Hosts {
+    #[serde(skip)]
+    objects: Vec<HostSymbols>,
+}
+
 pub(crate) fn read(
     paths: &[PathBuf],
     depth: &Depth,
@@ -175,13 +182,15 @@ pub(crate) fn read(
                 },
                 ..HostSymbols::of(object, &kernels)
             };
-            Ok(seen
-                .binary
-                .objects
-                .par_iter()
-                .zip(&seen.file.objects)
-                .map(host)
-                .collect())
+            Ok(Hosts {
+                objects: seen
+                    .binary
+                    .objects
+                    .par_iter()
+                    .zip(&seen.file.objects)
+                    .map(host)
+                    .collect(),
+            })
         };
         for (input, hosts) in cuship_inventory::read(&source, depth, options, hosts_of)? {
             let metadata = input
@@ -190,7 +199,10 @@ pub(crate) fn read(
                 .collect();
             packages.push(Package {
                 input,
-                hosts,
+                hosts: hosts
+                    .into_iter()
+                    .map(|(file, hosts)| (file, hosts.objects))
+                    .collect(),
                 metadata,
             });
         }

@@ -111,6 +111,10 @@ impl Digest {
     pub(crate) fn verify(&self, data: &[u8]) -> Result<()> {
         let mut hasher = self.hasher();
         hasher.update(data);
+        self.expect(hasher)
+    }
+
+    pub(crate) fn expect(&self, hasher: Hasher) -> Result<()> {
         match hasher.finish() {
             found if found == *self => Ok(()),
             found => Err(damaged(format!(
@@ -165,9 +169,13 @@ impl Descriptor {
 
     /// The same, for other contents.
     pub(crate) fn redirected(&self, contents: &[u8]) -> Self {
+        self.redirected_to(Digest::of(contents), contents.len() as u64)
+    }
+
+    pub(crate) fn redirected_to(&self, digest: Digest, size: u64) -> Self {
         let mut new = Self {
-            digest: Digest::of(contents),
-            size: contents.len() as u64,
+            digest,
+            size,
             ..self.clone()
         };
         // These hold the old contents, or lead to them.

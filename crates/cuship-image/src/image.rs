@@ -1,14 +1,18 @@
 //! One image, from its place to that of its output.
 
+use crate::rewrite::{Rewriter, Stamp};
+use crate::stored::Fetcher;
 use cuship_base::{At, Error, Progress, unsafe_output};
+use cuship_disk::Shared;
 use cuship_disk::Warnings;
 use cuship_package::{Changes, Limits};
+use std::sync::Arc;
 
 use crate::documents::Digest;
 use crate::index::{Chooser, Node, Rebuilder};
 use crate::location::{Route, Store};
 use crate::options::ImageOptions;
-use crate::platform::{Platform, Repacking, Stamp};
+use crate::platform::Platform;
 use crate::root::Root;
 use crate::sink::{Delivery, Sink};
 use crate::source::Source;
@@ -18,10 +22,18 @@ pub struct Image {
     pub platforms: Vec<Platform>,
     pub warnings: Warnings,
     route: Route,
-    source: Source,
+    source: Arc<Source>,
+    options: ImageOptions,
     sink: Option<Sink>,
     root: Root,
     top: Node,
+}
+
+pub struct WrittenImage {
+    /// Of its layers.
+    pub size: u64,
+    /// Of its manifest or index.
+    pub digest: String,
 }
 
 impl Image {
@@ -29,7 +41,7 @@ impl Image {
         route: Route,
         limits: Limits,
         options: &ImageOptions,
-        progress: &dyn Progress,
+        progress: &Arc<dyn Progress>,
     ) -> Result<Self, Error> {
         let input = route.input_path.as_path();
         let sink = route
@@ -37,8 +49,9 @@ impl Image {
             .as_ref()
             .map(|location| Sink::open(location, options));
         let sink = sink.transpose().at(&route.output_path)?;
-        let source =
-            Source::open(&route.input.store, &route.scratch(), limits, options).at(input)?;
+        let source = Arc::new(
+            Source::open(&route.input.store, &route.scratch(), limits, options).at(input)?,
+        );
         let root = Root::find(
             &source,
             route.input.tag.as_deref().or(options.tag.as_deref()),
@@ -64,10 +77,13 @@ impl Image {
         let open = |manifest| {
             Platform::open(
                 manifest,
-                &source,
-                limits,
-                sink.is_some() && !can_mount,
-                progress,
+                Fetcher {
+                    source: source.clone(),
+                    budget: cuship_package::Budget::new(limits, 0),
+                    cache: options.cache.clone(),
+                    progress: progress.clone(),
+                    keeps_blobs: sink.is_some() && !can_mount,
+                },
             )
         };
         let platforms = chooser
@@ -81,6 +97,7 @@ impl Image {
             warnings,
             route,
             source,
+            options: options.clone(),
             sink,
             root,
             top,
@@ -92,31 +109,41 @@ impl Image {
         &self.source.scratch
     }
 
-    /// Writes the output with the `changes` to each platform, and returns the size of their layers.
+    /// Writes the output with the `changes` to each platform. `make` gives the contents of a platform's entries whose
+    /// edit is only known, in case they are needed.
     pub fn write(
         &self,
         changes: Vec<Changes>,
+        make: &(impl Fn(usize, &[usize]) -> cuship_base::Result<Vec<Shared>> + Sync),
         stamp: &Stamp,
         progress: &dyn Progress,
-    ) -> Result<u64, Error> {
-        let (route, source) = (&self.route, &self.source);
+    ) -> Result<WrittenImage, Error> {
+        let (route, source, options) = (&self.route, &*self.source, &self.options);
+        let sink = self.sink.as_ref().expect("it was opened with an output");
         let warn = |message: &str| self.warnings.add(&route.input_path, message.to_owned());
-        let is_for_registry = matches!(self.sink, Some(Sink::Registry(_)));
-        let how = Repacking {
-            source,
-            is_for_registry,
-            stamp,
-            progress,
-            warn: &warn,
-        };
         let is_changed = changes.iter().any(|changes| !changes.edits.is_empty());
         let mut manifests = Vec::new();
-        for (platform, changes) in self.platforms.iter().zip(changes) {
+        for (index, (platform, changes)) in self.platforms.iter().zip(changes).enumerate() {
+            if route.in_place && !is_changed {
+                manifests.push((&platform.manifest, platform.manifest.clone()));
+                continue;
+            }
+            let rewriter = Rewriter {
+                platform,
+                source,
+                sink,
+                options,
+                make: &|entries| make(index, entries),
+                progress,
+                warn: &warn,
+            };
             manifests.push((
                 &platform.manifest,
-                platform.rewritten(changes, &how).at(&route.input_path)?,
+                rewriter.run(changes, stamp).at(&route.input_path)?,
             ));
         }
+        // Docker's own format has no name for zstd.
+        let needs_oci = options.compression == Some(crate::LayerCompression::Zstd);
         let size = manifests
             .iter()
             .flat_map(|(_, new)| &new.layers)
@@ -125,19 +152,18 @@ impl Image {
         let mut rebuilder = Rebuilder {
             source,
             manifests,
-            converts_to_oci: !is_for_registry && !route.in_place,
+            converts_to_oci: needs_oci || !(matches!(sink, Sink::Registry(_)) || route.in_place),
             superseded: Vec::new(),
             drops_attestations: false,
         };
         let new = rebuilder.rebuild(&self.top).at(&route.input_path)?;
-        let Some((sink, new)) = self
-            .sink
-            .as_ref()
-            .zip(new)
-            .filter(|_| is_changed || !route.in_place)
-        else {
-            return Ok(size);
+        let Some(new) = new.filter(|_| is_changed || !route.in_place) else {
+            return Ok(WrittenImage {
+                size,
+                digest: self.root.descriptor.digest.to_string(),
+            });
         };
+        let digest = new.digest.to_string();
         if rebuilder.drops_attestations && is_changed {
             warn("its attestations describe the old image, and were left out");
         }
@@ -162,9 +188,10 @@ impl Image {
             in_place: route.in_place,
             progress,
             warnings: &self.warnings,
+            path: &route.output_path,
         };
         sink.write(&delivery).at(&route.output_path)?;
-        Ok(size)
+        Ok(WrittenImage { size, digest })
     }
 
     fn is_signed(&self, digest: &Digest) -> bool {

@@ -88,7 +88,7 @@ impl<'c> Chooser<'c> {
                 "its indices nest too deeply, or list too many manifests",
             ));
         }
-        let body = if depth > 0 && self.source.lacks(descriptor) {
+        let body = if depth > 0 && self.is_absent(descriptor)? {
             if let Some(platform) = descriptor
                 .platform
                 .as_ref()
@@ -116,6 +116,23 @@ impl<'c> Chooser<'c> {
             descriptor: descriptor.clone(),
             body,
         })
+    }
+
+    /// An export of one platform may list the others, with their manifests or without.
+    fn is_absent(&self, descriptor: &Descriptor) -> Result<bool> {
+        if self.source.lacks(descriptor) {
+            return Ok(true);
+        }
+        if !descriptor.is_manifest() || self.source.repository().is_some() {
+            return Ok(false);
+        }
+        let manifest: Manifest = self.source.document(descriptor, "manifest")?;
+        Ok(self.source.lacks(&manifest.config)
+            || (!manifest.layers.is_empty()
+                && manifest
+                    .layers
+                    .iter()
+                    .all(|layer| self.source.lacks(layer) && !layer.is_foreign())))
     }
 
     fn is_wanted(&self, platform: &Machine) -> bool {

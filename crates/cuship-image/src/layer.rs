@@ -1,5 +1,6 @@
 //! One layer. It is unpacked into a single nameless file, and never under the names of its members.
 
+use crate::stored::Fetcher;
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
@@ -44,13 +45,13 @@ pub(crate) fn compression_of(blob: &[u8]) -> Compression {
     }
 }
 
-/// Counts what is taken from a slice.
-struct Counted<'c> {
-    rest: &'c [u8],
+/// Counts what is taken from a stream.
+struct Counted<'c, R> {
+    rest: R,
     taken: &'c Cell<u64>,
 }
 
-impl Read for Counted<'_> {
+impl<R: Read> Read for Counted<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.rest.read(buffer)?;
         self.taken.set(self.taken.get() + count as u64);
@@ -67,7 +68,7 @@ fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
 /// Unpacks a stream within the limits. A second thread writes each piece and shows it to `inspect`,
 /// since unpacking is the one step that cannot be spread over cores.
 pub(crate) fn spool(
-    packed: &[u8],
+    packed: impl Read,
     compression: Compression,
     budget: &Budget,
     scratch: &Path,
@@ -113,63 +114,134 @@ pub(crate) fn spool(
 }
 
 /// Unpacks a layer, and checks both of its digests.
-pub(crate) fn unpack(
-    blob: &Shared,
-    descriptor: &Descriptor,
-    diff_id: &Digest,
-    budget: &Budget,
-    scratch: &Path,
-    advance: impl Fn(u64),
-) -> Result<Tar> {
+pub(crate) fn unpack(descriptor: &Descriptor, diff_id: &Digest, fetcher: &Fetcher) -> Result<Tar> {
     if !descriptor.media_type.contains(".tar") || descriptor.media_type.ends_with("+encrypted") {
         return Err(unsupported(format!(
             "its media type {} is not supported",
             descriptor.media_type
         )));
     }
-    let (compression, mut hasher) = (compression_of(blob), diff_id.hasher());
-    let (data, found) = thread::scope(|scope| {
-        let check = scope.spawn(|| descriptor.digest.verify(blob));
-        let unpacked = match compression {
-            Compression::None if descriptor.digest == *diff_id => {
-                Ok((blob.clone(), diff_id.clone()))
-            }
-            _ => spool(
-                blob,
+    descriptor.check_blob_size()?;
+    let Fetcher {
+        source,
+        budget,
+        progress,
+        ..
+    } = fetcher;
+    budget.limits.check_unpacked_size(descriptor.size)?;
+    let mut hasher = diff_id.hasher();
+    let mut unpack = |packed: &mut dyn Read, compression| {
+        spool(
+            packed,
+            compression,
+            budget,
+            &source.scratch,
+            |piece| hasher.update(piece),
+            |bytes| progress.advance(bytes),
+        )
+    };
+    let (blob, compression, data) = match source.download(descriptor) {
+        Some(download) => {
+            let kept = fetcher
+                .keeps_blobs
+                .then(|| Staged::new_in(&source.scratch))
+                .transpose()?;
+            let (compression, data) =
+                while_downloading(download, descriptor, kept.as_ref(), unpack)?;
+            (
+                kept.map(|kept| kept.map()).transpose()?.map(Shared::from),
                 compression,
-                budget,
-                scratch,
-                |piece| hasher.update(piece),
-                &advance,
+                data,
             )
-            .map(|data| (data, hasher.finish())),
-        };
-        // First, since it explains any other failure.
-        join(check).and(unpacked)
-    })?;
-    if found != *diff_id {
+        }
+        None => {
+            let blob = source.unchecked_blob(descriptor)?;
+            let compression = compression_of(&blob);
+            let data = thread::scope(|scope| {
+                let check = scope.spawn(|| descriptor.digest.verify(&blob));
+                let data = if compression == Compression::None {
+                    Ok(blob.clone())
+                } else {
+                    unpack(&mut &blob[..], compression)
+                };
+                // First, since it explains any other failure.
+                join(check).and(data)
+            })?;
+            if compression == Compression::None && descriptor.digest != *diff_id {
+                hasher.update(&data);
+            }
+            (Some(blob), compression, data)
+        }
+    };
+    let found = hasher.finish();
+    if found != *diff_id && (compression != Compression::None || descriptor.digest != *diff_id) {
         return Err(damaged(format!(
             "it unpacks to {found}, and the configuration's diff id is {diff_id}"
         )));
     }
-    if compression == Compression::None {
-        advance(descriptor.size);
+    if let Some(blob) = blob.filter(|_| fetcher.keeps_blobs) {
+        source.remember(&descriptor.digest, blob);
     }
     Tar::of_unpacked(data, compression, budget)
 }
 
+/// Unpacks a blob as it comes, while a second thread hashes it and writes it to `kept`.
+fn while_downloading(
+    mut download: impl Read + Send,
+    descriptor: &Descriptor,
+    kept: Option<&Staged>,
+    mut unpack: impl FnMut(&mut dyn Read, Compression) -> Result<Shared>,
+) -> Result<(Compression, Shared)> {
+    let (mut from_pipe, mut to_pipe) = io::pipe()?;
+    thread::scope(|scope| {
+        let fetch = scope.spawn(move || {
+            let mut hasher = descriptor.digest.hasher();
+            loop {
+                let mut piece = Vec::with_capacity(PIECE_SIZE);
+                if download
+                    .by_ref()
+                    .take(PIECE_SIZE as u64)
+                    .read_to_end(&mut piece)?
+                    == 0
+                {
+                    return descriptor.digest.expect(hasher);
+                }
+                hasher.update(&piece);
+                kept.iter()
+                    .try_for_each(|kept| kept.file().write_all(&piece))?;
+                to_pipe.write_all(&piece)?;
+            }
+        });
+        let mut start = Vec::new();
+        let unpacked = from_pipe
+            .by_ref()
+            .take(PIECE_SIZE as u64)
+            .read_to_end(&mut start)
+            .map_err(Fault::from)
+            .and_then(|_| {
+                let compression = compression_of(&start);
+                Ok((
+                    compression,
+                    unpack(&mut start.as_slice().chain(&mut from_pipe), compression)?,
+                ))
+            });
+        // If unpacking has failed, the digest may still tell why.
+        let _ = io::copy(&mut from_pipe, &mut io::sink());
+        join(fetch).and(unpacked)
+    })
+}
+
 /// Compresses a layer, and returns it with its diff id.
 pub(crate) fn pack(
-    plain: &Staged,
+    plain: Shared,
     compression: Compression,
     scratch: &Path,
     advance: impl Fn(u64),
 ) -> Result<(Shared, Digest)> {
-    let plain = plain.map()?;
     if compression == Compression::None {
         let diff_id = Digest::of(&plain);
         advance(plain.len() as u64);
-        return Ok((plain.into(), diff_id));
+        return Ok((plain, diff_id));
     }
     let packed = Staged::new_in(scratch)?;
     let diff_id = thread::scope(|scope| {

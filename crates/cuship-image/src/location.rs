@@ -78,7 +78,16 @@ impl Location {
 
     /// The same kind as this input, unless `path` names another.
     fn output_at(&self, path: &Path) -> Result<Self> {
-        if let Some(location) = Self::spelled_out(path) {
+        if let Some(mut location) = Self::spelled_out(path) {
+            // For Docker, one word is a name and not a tag.
+            let is_name = |tag: &String| {
+                path.to_string_lossy().starts_with("docker-archive:") && !tag.contains(':')
+            };
+            location
+                .tag
+                .iter_mut()
+                .filter(|tag| is_name(tag))
+                .for_each(|name| name.push_str(":latest"));
             return Ok(location);
         }
         let is_directory = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -166,7 +175,7 @@ impl Route {
         [Some(input), output]
             .into_iter()
             .flatten()
-            .try_for_each(refuse_password)?;
+            .try_for_each(|path| refuse_password(path).and(refuse_other_transport(path)))?;
         let Some(location) = Location::of_input(input) else {
             if let Some(output) =
                 output.filter(|output| *output != input && Location::spelled_out(output).is_some())
@@ -271,6 +280,28 @@ impl Route {
         }
         Ok(())
     }
+}
+
+/// skopeo has more kinds of place, none of which is meant as the name of a file.
+fn refuse_other_transport(path: &Path) -> Result<(), Error> {
+    let text = path.to_string_lossy();
+    let advice = match text.split_once(':').filter(|_| !path.exists()) {
+        Some(("docker-daemon", _)) => "go through a tarball, with `docker save` and `docker load`",
+        Some(("containers-storage", _)) => {
+            "go through a tarball, with `podman save` and `podman load`"
+        }
+        Some(("dir" | "sif" | "ostree" | "tarball" | "atomic", _)) => {
+            "convert an OCI layout with `skopeo copy`"
+        }
+        Some(("docker" | "http" | "https" | "oras", _)) if !text.starts_with(REGISTRY_PREFIX) => {
+            "an image in a registry is docker://HOST/NAME:TAG"
+        }
+        _ => return Ok(()),
+    };
+    Err(unsupported(format!(
+        "cuship does not reach this kind of place; {advice}"
+    )))
+    .at(path)
 }
 
 /// The error does not repeat the reference.

@@ -3,6 +3,8 @@
 //! An entry replaces what had its name. `.wh.NAME` deletes `NAME` from the layers below, and
 //! `.wh..wh..opq` all that they have in its directory. Links are followed inside the image only.
 
+use crate::member::{Attributes, Member};
+use crate::stored::StoredLayer;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
@@ -12,10 +14,7 @@ use std::sync::Arc;
 
 use cuship_base::{Result, damaged};
 use cuship_disk::Shared;
-use cuship_package::format::tar::{Tar, TarEdit, TarEntry};
 use cuship_package::{Changes, Edit, Entry, EntryKind, follow_links};
-
-use crate::documents::Descriptor;
 
 const WHITEOUT_PREFIX: &str = ".wh.";
 const OPAQUE_MARKER: &str = ".wh..wh..opq";
@@ -32,6 +31,8 @@ struct Node {
     kind: EntryKind,
     /// For a file, the entry that holds its contents, which all its hard links share.
     contents: Option<Place>,
+    /// The entry with its owner and mode. A directory may only be implied.
+    described_by: Option<Place>,
     /// The last layer that made it or wrote in it.
     layer: usize,
 }
@@ -55,8 +56,21 @@ struct Overlay {
     hidden_by: HashMap<Place, usize>,
 }
 
+/// What becomes of one entry of a layer.
+#[derive(Debug)]
+pub(crate) enum LayerEdit {
+    /// It gets the new contents of the merged entry with this index.
+    Replace(usize),
+    Empty,
+    /// It becomes a hard link to the layer's entry with this index.
+    Link(usize),
+    Drop,
+    /// A whiteout of this name takes its place.
+    Supplant(PathBuf),
+}
+
 pub(crate) struct Files {
-    pub layers: Vec<Tar>,
+    pub layers: Vec<StoredLayer>,
     /// What a container sees, and then the files that later layers hide, which are still downloaded.
     pub entries: Arc<[Entry]>,
     /// Of each entry that is a file.
@@ -65,10 +79,10 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(crate) fn merge(layers: Vec<Tar>, descriptors: &[Descriptor]) -> Result<Self> {
+    pub(crate) fn merge(layers: Vec<StoredLayer>) -> Result<Self> {
         let mut overlay = Overlay::default();
-        for (layer, tar) in layers.iter().enumerate() {
-            for (index, entry) in tar.entries.iter().enumerate() {
+        for (layer, stored) in layers.iter().enumerate() {
+            for (index, entry) in stored.knowledge.members.iter().enumerate() {
                 let place =
                     || format!("layer {}: {:.200}", layer + 1, entry.path.to_string_lossy());
                 overlay
@@ -78,7 +92,14 @@ impl Files {
         }
         let unpacked: Vec<u64> = layers
             .iter()
-            .map(|tar| tar.entries.iter().map(TarEntry::size).sum())
+            .map(|stored| {
+                stored
+                    .knowledge
+                    .members
+                    .iter()
+                    .map(|member| member.size)
+                    .sum()
+            })
             .collect();
         let describe = |path: &Path, node: &Node| {
             let mut entry = Entry {
@@ -87,9 +108,9 @@ impl Files {
                 ..Entry::default()
             };
             if let Some(Place { layer, index }) = node.contents {
-                entry.size = layers[layer].entries[index].size();
+                entry.size = layers[layer].knowledge.members[index].size;
                 // A layer is compressed as a whole.
-                let share = u128::from(descriptors[layer].size) * u128::from(entry.size)
+                let share = u128::from(layers[layer].descriptor.size) * u128::from(entry.size)
                     / u128::from(unpacked[layer].max(1));
                 (entry.download_size, entry.layer) = (Some(share as u64), Some(layer));
             }
@@ -127,16 +148,31 @@ impl Files {
 
     pub(crate) fn read(&self, index: usize, scratch: &Path) -> Result<Shared> {
         let place = self.contents[index].ok_or_else(|| damaged("it is not a regular file"))?;
-        self.layers[place.layer].contents(place.index, scratch)
+        self.layers[place.layer]
+            .tar()?
+            .contents(place.index, scratch)
+    }
+
+    /// The layer that holds a file, and the file's index there.
+    pub(crate) fn home_of(&self, index: usize) -> Option<(&StoredLayer, usize)> {
+        self.contents[index].map(|place| (&self.layers[place.layer], place.index))
+    }
+
+    /// The owner and mode that a container sees at a path, unless no layer states them.
+    pub(crate) fn attributes_at(&self, path: &Path) -> Option<Attributes> {
+        let Place { layer, index } = self.overlay.nodes.get(path)?.described_by?;
+        Some(self.layers[layer].knowledge.members[index].attributes)
     }
 
     /// A hard link cannot lead into another layer, since each is unpacked on its own.
     pub(crate) fn link_attributes(&self, index: usize) -> Option<String> {
         let Place { layer, index } = self.contents[index]?;
-        Some(format!(
-            "{layer} {}",
-            self.layers[layer].link_attributes(index)?
-        ))
+        let stored = &self.layers[layer];
+        let attributes = stored
+            .recall(index, "attributes")
+            .or_else(|| stored.tar().ok()?.link_attributes(index))?;
+        stored.memorize(index, "attributes", &|| Some(attributes.clone()));
+        Some(format!("{layer} {attributes}"))
     }
 
     pub(crate) fn is_loop(&self, index: usize) -> bool {
@@ -147,7 +183,7 @@ impl Files {
     pub(crate) fn edits_by_layer(
         &self,
         changes: &Changes,
-    ) -> BTreeMap<usize, BTreeMap<usize, TarEdit>> {
+    ) -> BTreeMap<usize, BTreeMap<usize, LayerEdit>> {
         let mut edits = BTreeMap::<_, BTreeMap<_, _>>::new();
         let mut set = |place: Place, edit| {
             _ = edits
@@ -160,15 +196,15 @@ impl Files {
         for (&index, edit) in &changes.edits {
             let entry = &self.entries[index];
             match (edit, self.contents[index]) {
-                (Edit::Replace(contents), Some(place)) => {
-                    set(place, TarEdit::Replace(contents.clone()))
+                (Edit::Replace(_) | Edit::Known(_), Some(place)) => {
+                    set(place, LayerEdit::Replace(index))
                 }
                 (&Edit::Link(original), Some(place)) => {
                     linked.extend(self.contents[original].map(|target| (place, target)))
                 }
                 // A hidden file keeps its entry, since that may hide another or be the target of a hard link.
                 (Edit::Remove, Some(place)) if entry.hidden_by.is_some() => {
-                    set(place, TarEdit::Replace(Vec::new().into()))
+                    set(place, LayerEdit::Empty)
                 }
                 (_, place) => {
                     removed_files.extend(place);
@@ -184,7 +220,7 @@ impl Files {
                 .and_then(|place| linked.get(&place))
                 .filter(|target| target.layer == made.by.layer)
             {
-                set(made.by, TarEdit::Link(target.index));
+                set(made.by, LayerEdit::Link(target.index));
             }
             let goes = match made.node.contents {
                 Some(place) => removed_files.contains(&place),
@@ -198,10 +234,10 @@ impl Files {
                 whiteout.push(made.path.file_name().unwrap_or_default());
                 set(
                     made.by,
-                    TarEdit::Supplant(made.path.with_file_name(whiteout)),
+                    LayerEdit::Supplant(made.path.with_file_name(whiteout)),
                 );
             } else if goes {
-                set(made.by, TarEdit::Drop);
+                set(made.by, LayerEdit::Drop);
             }
         }
         edits
@@ -209,12 +245,12 @@ impl Files {
 }
 
 impl Overlay {
-    fn lay(&mut self, entry: &TarEntry, by: Place) -> Result<()> {
+    fn lay(&mut self, entry: &Member, by: Place) -> Result<()> {
         let Some((directory, name)) = entry
             .path
             .parent()
             .zip(entry.path.file_name())
-            .filter(|_| !entry.kind.is_pax_global_extensions())
+            .filter(|_| entry.kind.is_some())
         else {
             return Ok(());
         };
@@ -249,11 +285,12 @@ impl Overlay {
         Ok(())
     }
 
-    fn node_of(&self, entry: &TarEntry, by: Place) -> Result<Node> {
-        let Some(target) = entry.link.as_deref().filter(|_| entry.kind.is_hard_link()) else {
-            let kind = entry.entry_kind();
+    fn node_of(&self, entry: &Member, by: Place) -> Result<Node> {
+        let Some(target) = &entry.hard_link else {
+            let kind = entry.kind.clone().unwrap_or_default();
             return Ok(Node {
                 contents: (kind == EntryKind::File).then_some(by),
+                described_by: Some(by),
                 kind,
                 layer: by.layer,
             });
@@ -287,6 +324,7 @@ impl Overlay {
                     let node = Node {
                         kind: EntryKind::Directory,
                         contents: None,
+                        described_by: None,
                         layer,
                     };
                     let covered = self.nodes.insert(directory.to_owned(), node);

@@ -73,7 +73,8 @@ fn is_attachment(entry: &Descriptor) -> bool {
         ]
         .contains(&annotation("kind"))
         || !annotation("io.containerd.manifest.subject").is_empty()
-        || entry.other.contains_key("artifactType")
+        // crane gives an image the type of its configuration.
+|| entry.other.get("artifactType").and_then(Value::as_str).is_some_and(|kind| documents::oci_media_type(kind) != documents::OCI_CONFIG)
 }
 
 impl Root {

@@ -41,6 +41,8 @@ pub(crate) struct Delivery<'d> {
     pub in_place: bool,
     pub progress: &'d dyn Progress,
     pub warnings: &'d Warnings,
+    /// The output, for messages.
+    pub path: &'d Path,
 }
 
 /// All that a manifest or index leads to and then itself, each once.
@@ -84,14 +86,26 @@ impl Sink {
         })
     }
 
+    pub(crate) fn has(&self, digest: &Digest) -> Result<bool> {
+        match self {
+            Self::Layout(directory) => Ok(has_blob(directory, digest)),
+            Self::Archive(_) => Ok(false),
+            Self::Registry(repository) => repository.has(digest.as_str()),
+        }
+    }
+
     pub(crate) fn write(&self, delivery: &Delivery) -> Result<()> {
         let mut blobs = Vec::new();
         reachable(delivery.source, &delivery.new, &mut blobs, 0)?;
         match self {
             Self::Layout(directory) => {
                 let is_new = !directory.exists();
+                fs::create_dir_all(directory)?;
+                // Runs take turns, since one may remove a blob that the other has just counted on. Some file systems have no locks.
+                let turn = fs::File::open(directory)?;
+                let _ = turn.lock();
                 let result = delivery.write_layout(directory, &blobs);
-                if result.is_err() && is_new {
+                if result.is_err() && is_new && !directory.join(LAYOUT_INDEX).exists() {
                     let _ = fs::remove_dir_all(directory);
                 }
                 result
@@ -100,6 +114,11 @@ impl Sink {
             Self::Registry(repository) => delivery.push(repository, &blobs),
         }
     }
+}
+
+fn has_blob(layout: &Path, digest: &Digest) -> bool {
+    Mapped::open(&layout.join(digest.blob_name()))
+        .is_ok_and(|present| digest.verify(&present).is_ok())
 }
 
 /// What tells the entries of a layout's index apart.
@@ -125,42 +144,50 @@ impl Delivery<'_> {
     fn push(&self, repository: &Repository, blobs: &[Descriptor]) -> Result<()> {
         let mut old = Vec::new();
         reachable(self.source, &self.old.descriptor, &mut old, 0)?;
-        for blob in blobs {
-            let digest = blob.digest.as_str();
-            let failed = |fault: Fault| fault.within(format!("cannot push {digest}"));
-            if blob.is_index() || blob.is_manifest() {
-                let name = (blob.digest != self.new.digest).then_some(digest);
-                repository
-                    .put_manifest(name, &blob.media_type, &self.source.blob(blob)?)
-                    .map_err(failed)?;
-                continue;
-            }
-            let origin = self
-                .source
-                .repository()
-                .filter(|_| old.iter().any(|old| old.digest == blob.digest));
-            if !repository.has(digest).map_err(failed)?
+        let failed =
+            |blob: &Descriptor, fault: Fault| fault.within(format!("cannot push {}", blob.digest));
+        let push = |blob: &&Descriptor| {
+            let (digest, origin) = (
+                blob.digest.as_str(),
+                self.source
+                    .repository()
+                    .filter(|_| old.iter().any(|old| old.digest == blob.digest)),
+            );
+            if !repository.has(digest)?
                 && !origin.is_some_and(|origin| repository.mounts(digest, origin))
             {
-                self.progress.expect(blob.size);
-                repository
-                    .upload(digest, &self.source.blob(blob)?)
-                    .map_err(failed)?;
+                repository.upload(digest, &self.source.blob(blob)?)?;
                 self.progress.advance(blob.size);
             }
+            Ok(())
+        };
+        let (manifests, parts): (Vec<_>, Vec<_>) = blobs
+            .iter()
+            .partition(|blob| blob.is_index() || blob.is_manifest());
+        cuship_base::heaviest_first(
+            &parts,
+            |blob| blob.size,
+            |blob| push(blob).map_err(|fault| failed(blob, fault)),
+        )
+        .into_iter()
+        .collect::<Result<()>>()?;
+        for blob in manifests {
+            let name = (blob.digest != self.new.digest).then_some(blob.digest.as_str());
+            repository
+                .put_manifest(name, &blob.media_type, &self.source.blob(blob)?)
+                .map_err(|fault| failed(blob, fault))?;
         }
         Ok(())
     }
 
     fn write_layout(&self, directory: &Path, blobs: &[Descriptor]) -> Result<()> {
-        fs::create_dir_all(directory)?;
         partial::sweep(directory);
         if !directory.join(LAYOUT_MARKER).exists() {
             Staged::write(&directory.join(LAYOUT_MARKER), LAYOUT_VERSION)?;
         }
         for blob in blobs {
             let path = directory.join(blob.digest.blob_name());
-            if Mapped::open(&path).is_ok_and(|present| blob.digest.verify(&present).is_ok()) {
+            if has_blob(directory, &blob.digest) {
                 continue;
             }
             fs::create_dir_all(paths::parent(&path))?;
@@ -229,7 +256,19 @@ impl Delivery<'_> {
             Some(tag) => repo_tag(&annotations_for(tag)).into_iter().collect(),
             None => self.old.repo_tags.clone(),
         };
-        for blob in blobs.iter().filter(|blob| blob.is_manifest()) {
+        let warn = |message: String| self.warnings.add(self.path, message);
+        let mut manifests: Vec<_> = blobs.iter().filter(|blob| blob.is_manifest()).collect();
+        manifests.sort_by_key(|blob| {
+            blob.platform
+                .as_ref()
+                .is_some_and(|platform| platform.architecture != "amd64")
+        });
+        let platforms = manifests
+            .iter()
+            .filter_map(|blob| blob.platform.as_ref())
+            .filter(|platform| platform.os != "unknown")
+            .count();
+        for blob in manifests {
             let manifest: Manifest = self.source.document(blob, "manifest")?;
             if manifest.config.is_image_config()
                 && blob
@@ -237,6 +276,14 @@ impl Delivery<'_> {
                     .as_ref()
                     .is_none_or(|platform| platform.os == "linux")
             {
+                if let Some(platform) = blob.platform.as_ref().filter(|_| platforms > 1) {
+                    warn(format!(
+                        "it holds {platforms} platforms, of which Docker's older image store loads only {platform}; --platform chooses another"
+                    ));
+                }
+                if repo_tags.is_empty() {
+                    warn("`docker load` will give it no name; write docker-archive:FILE:NAME for one".into());
+                }
                 let layers = manifest
                     .layers
                     .iter()

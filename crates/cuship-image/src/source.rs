@@ -45,7 +45,7 @@ impl Source {
                 let compression = layer::compression_of(&packed);
                 let data = match compression {
                     Compression::None => packed,
-                    _ => layer::spool(&packed, compression, &budget, scratch, |_| {}, |_| {})?,
+                    _ => layer::spool(&packed[..], compression, &budget, scratch, |_| {}, |_| {})?,
                 };
                 Origin::Archive(Tar::of_unpacked(data, compression, &budget)?)
             }
@@ -122,12 +122,19 @@ impl Source {
         Ok(())
     }
 
-    /// A blob of the right size, whose digest the caller must check. `advance` hears of downloads.
-    pub(crate) fn unchecked_blob(
+    /// `None` for a blob that is on this machine.
+    pub(crate) fn download(
         &self,
         descriptor: &Descriptor,
-        advance: impl Fn(u64),
-    ) -> Result<Shared> {
+    ) -> Option<cuship_registry::Download<'_>> {
+        let repository = self
+            .repository()
+            .filter(|_| !lock(&self.known).contains_key(&descriptor.digest))?;
+        Some(repository.download(descriptor.digest.as_str(), descriptor.size))
+    }
+
+    /// A blob of the right size, whose digest the caller must check.
+    pub(crate) fn unchecked_blob(&self, descriptor: &Descriptor) -> Result<Shared> {
         descriptor.check_blob_size()?;
         let known = lock(&self.known).get(&descriptor.digest).cloned();
         let blob = match (known, self.repository()) {
@@ -143,7 +150,6 @@ impl Source {
                         &mut repository.download(digest, descriptor.size),
                         &mut staged.file(),
                     )?;
-                    advance(descriptor.size);
                 }
                 staged.map()?.into()
             }
@@ -164,7 +170,7 @@ impl Source {
     /// A blob whose digest is right.
     pub(crate) fn blob(&self, descriptor: &Descriptor) -> Result<Shared> {
         let fetch = || -> Result<Shared> {
-            let blob = self.unchecked_blob(descriptor, |_| {})?;
+            let blob = self.unchecked_blob(descriptor)?;
             descriptor.digest.verify(&blob)?;
             Ok(blob)
         };

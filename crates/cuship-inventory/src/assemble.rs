@@ -16,9 +16,11 @@ use crate::note::Note;
 use crate::source::{Opened, Purpose, Source};
 
 /// What an entry turned out to be.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum Found<T> {
     Plain,
     Text(Vec<u8>),
+    #[serde(skip)]
     Record(Box<(Record, Distribution)>),
     /// With what the caller derived from it, if it was asked.
     Binary(Box<File>, Option<Box<Result<T>>>),
@@ -30,6 +32,7 @@ pub(crate) enum Found<T> {
 }
 
 /// A volume, with what was found for each entry.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Listed<T> {
     pub entries: Arc<[Entry]>,
     pub form: Form,
@@ -47,6 +50,33 @@ impl<T> Found<T> {
             Self::Package(listed) => listed.found.iter().any(Self::holds_code),
             Self::Hidden { holds_code } => *holds_code,
             _ => false,
+        }
+    }
+
+    /// Whether another run would find the same. A failure may be the machine's, and the links inside a package are not saved.
+    pub(crate) fn is_lasting(&self) -> bool {
+        match self {
+            Self::Trouble(Trouble::Failed(_)) => false,
+            Self::Binary(_, Some(derived)) => derived.is_ok(),
+            Self::Package(listed) => listed.found.iter().all(|found| {
+                found.is_lasting()
+                    && !matches!(found, Self::Binary(file, _) if file.link_attributes.is_some())
+            }),
+            _ => true,
+        }
+    }
+
+    pub(crate) fn note_link_attributes(
+        &mut self,
+        volume: &dyn cuship_package::Volume,
+        index: usize,
+    ) {
+        if let Self::Binary(file, _) = self
+            && file.digest.is_some()
+        {
+            file.link_attributes = volume
+                .link_attributes(index)
+                .map(|text| xxhash_rust::xxh3::xxh3_64(text.as_bytes()));
         }
     }
 

@@ -82,7 +82,7 @@ impl File {
         }
     }
 
-    pub(crate) fn read(
+    pub fn read(
         binary: &Binary,
         path: &Path,
         depth: &Depth,

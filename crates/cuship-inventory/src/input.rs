@@ -114,7 +114,7 @@ pub struct Listing {
 }
 
 /// Why an entry that looks worth reading was not read.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub enum Trouble {
     /// It is not what it seems, and nothing shows that it holds device code.
     Unread(Fault),

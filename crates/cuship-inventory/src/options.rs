@@ -49,6 +49,8 @@ pub struct ReadOptions {
     pub tells_copies: bool,
     /// Whether to list what each linked file defines and refers to.
     pub reads_symbols: bool,
+    /// All the settings that decide what is derived from a binary. With them, the layer cache may stand in for reading one.
+    pub purpose_in_cache: Option<String>,
 }
 
 impl Default for ReadOptions {
@@ -60,6 +62,7 @@ impl Default for ReadOptions {
             progress: Arc::new(()),
             tells_copies: false,
             reads_symbols: false,
+            purpose_in_cache: None,
             images: ImageOptions::default(),
         }
     }

@@ -21,6 +21,11 @@ pub struct Patterns {
 }
 
 impl Patterns {
+    /// As they were given.
+    pub fn texts(&self) -> Vec<&str> {
+        self.uses.iter().map(|(text, _)| text.as_str()).collect()
+    }
+
     /// A comma separates patterns, unless they hold braces.
     pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self, Error> {
         let split = patterns

@@ -1,5 +1,6 @@
 //! Going through the files of an input, and those of the packages in it.
 
+use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -59,7 +60,7 @@ impl Inventory {
 ///
 /// `derive` sees each binary that is not excluded, so that none has to be parsed a second time. A file
 /// that fails is a [`Trouble`] of its input, unless it is all that the input holds.
-pub fn read<T: Send>(
+pub fn read<T: Send + Serialize + DeserializeOwned>(
     source: &Source,
     depth: &Depth,
     options: &ReadOptions,
@@ -192,10 +193,10 @@ fn is_content_addressed(path: &Path) -> bool {
     })
 }
 
-impl<T: Send> Reader<'_, T> {
+impl<T: Send + Serialize + DeserializeOwned> Reader<'_, T> {
     fn list(&self, volume: &dyn Volume, within: Within) -> Result<Listed<T>> {
         let (entries, progress) = (volume.entries(), &self.options.progress);
-        progress.expect(entries.iter().map(|entry| entry.size).sum());
+
         let indices: Vec<usize> = (0..entries.len()).collect();
         let found = heaviest_first(
             &indices,
@@ -238,21 +239,15 @@ impl<T: Send> Reader<'_, T> {
             self.source.purpose.rewrites(),
             self.source.container == Container::File,
         );
-        let opens_packages = self.source.purpose != Purpose::Installed && !is_lone;
-        let is_excluded = || {
-            entry
-                .paths()
-                .any(|path| self.exclude.matches(within.prefix.join(path)))
-        };
-        let is_package = |head: &[u8]| opens_packages && Kind::may_be(&entry.path, head);
+
         if entry.kind != EntryKind::File {
             let matters = matches!(entry.kind, EntryKind::Link(_))
                 && !rewrites
-                && (may_be_binary(&entry.path, &[]) || is_package(&[]));
+                && (may_be_binary(&entry.path, &[]) || self.may_be_package(entry, &[]));
             let fault = matters
                 .then(|| volume.link_fault(index))
                 .flatten()
-                .filter(|_| !is_excluded());
+                .filter(|_| !self.is_excluded(entry, within));
             return Ok(fault.map_or(Found::Plain, Found::unread));
         }
         if within.is_hidden && !rewrites {
@@ -261,25 +256,81 @@ impl<T: Send> Reader<'_, T> {
         let is_at_top = within.scratch.is_none();
         if (is_text(&entry.path, is_at_top) || (rewrites && seal::is_list(&entry.path))) && !is_lone
         {
-            let text = volume.read(index)?;
+            let text = volume.read_text(index)?;
             return Ok(Found::Text(text[..text.len().min(LONGEST_TEXT)].to_vec()));
         }
         if let Some(record) = Record::at(&entry.path).filter(|_| is_at_top) {
-            let distribution = volume.read(index).and_then(|text| record.read(&text));
+            let distribution = volume.read_text(index).and_then(|text| record.read(&text));
             return Ok(distribution.map_or(Found::Plain, |distribution| {
                 Found::Record((record, distribution).into())
             }));
         }
 
+        let Some(purpose) = self
+            .options
+            .purpose_in_cache
+            .as_ref()
+            .filter(|_| entry.layer.is_some())
+        else {
+            return self.look_inside(volume, index, within);
+        };
+        // All that the result depends on besides the file's bytes.
+        let context = (
+            purpose,
+            within.is_hidden,
+            self.is_excluded(entry, within),
+            entry.paths().collect::<Vec<_>>(),
+        );
+        let topic = format!(
+            "{:032x}",
+            xxhash_rust::xxh3::xxh3_128(format!("{context:?}").as_bytes())
+        );
+        let mut found = match volume
+            .recall(index, &topic)
+            .and_then(|text| serde_json::from_str(&text).ok())
+        {
+            Some(found) => found,
+            None => {
+                let found = self.look_inside(volume, index, within)?;
+                volume.memorize(index, &topic, &|| {
+                    found
+                        .is_lasting()
+                        .then(|| serde_json::to_string(&found).ok())?
+                });
+                found
+            }
+        };
+        found.note_link_attributes(volume, index);
+        Ok(found)
+    }
+
+    fn is_excluded(&self, entry: &Entry, within: Within) -> bool {
+        entry
+            .paths()
+            .any(|path| self.exclude.matches(within.prefix.join(path)))
+    }
+
+    fn may_be_package(&self, entry: &Entry, head: &[u8]) -> bool {
+        self.source.purpose != Purpose::Installed
+            && self.source.container != Container::File
+            && Kind::may_be(&entry.path, head)
+    }
+
+    fn look_inside(&self, volume: &dyn Volume, index: usize, within: Within) -> Result<Found<T>> {
+        let entry = &volume.entries()[index];
+        let (rewrites, is_lone) = (
+            self.source.purpose.rewrites(),
+            self.source.container == Container::File,
+        );
         let head = match volume.head(index) {
-            Err(_) if is_excluded() => return Ok(Found::Plain),
+            Err(_) if self.is_excluded(entry, within) => return Ok(Found::Plain),
             head => head?,
         };
         let is_binary = is_lone || may_be_binary(&entry.path, &head);
-        if !is_binary && !is_package(&head) {
+        if !is_binary && !self.may_be_package(entry, &head) {
             return Ok(Found::Plain);
         }
-        if is_excluded() {
+        if self.is_excluded(entry, within) {
             // A rewrite leaves it alone, but must not take away what it needs.
             let data = (rewrites && cuship_elf::is_elf(&head))
                 .then(|| volume.read(index).ok())
@@ -297,7 +348,8 @@ impl<T: Send> Reader<'_, T> {
         let scratch = within
             .scratch
             .map_or_else(|| self.source.scratch(index), Path::to_owned);
-        let found = match Kind::of(&entry.path, &data).filter(|_| is_package(&head)) {
+        let found = match Kind::of(&entry.path, &data).filter(|_| self.may_be_package(entry, &head))
+        {
             Some(kind) => {
                 let own_budget = Budget::new(self.options.limits, volume.entries().len());
                 let budget = within.budget.or(Some(&own_budget));
@@ -314,13 +366,7 @@ impl<T: Send> Reader<'_, T> {
             }
             None if is_binary => {
                 let mut found = self.read_binary(entry, &data, &scratch, within);
-                if let Found::Binary(file, _) = &mut found
-                    && file.digest.is_some()
-                {
-                    file.link_attributes = volume
-                        .link_attributes(index)
-                        .map(|bytes| xxhash_rust::xxh3::xxh3_64(bytes.as_bytes()));
-                }
+                found.note_link_attributes(volume, index);
                 Ok(found)
             }
             None => Ok(Found::Plain),

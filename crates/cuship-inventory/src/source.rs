@@ -73,7 +73,7 @@ impl Source {
     pub fn open(path: &Path, purpose: Purpose, options: &ReadOptions) -> Result<Self, Error> {
         let budget = Budget::new(options.limits, 0);
         let (container, opened) = if let Some(route) = Route::between(path, purpose.output())? {
-            let image = Image::open(route, options.limits, &options.images, &*options.progress)?;
+            let image = Image::open(route, options.limits, &options.images, &options.progress)?;
             (Container::Image, Opened::Image(image.into()))
         } else if path.is_dir() {
             (

@@ -24,4 +24,4 @@ pub use package::Package;
 pub use tree::Tree;
 pub use variant::{Relabelling, Variant};
 pub use view::{View, follow_links};
-pub use volume::{Changes, Edit, Entry, EntryKind, Form, NOTE_NAME, Volume};
+pub use volume::{Changes, Edit, Entry, EntryKind, Form, NOTE_NAME, Volume, mode_for};

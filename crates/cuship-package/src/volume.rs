@@ -18,7 +18,7 @@ pub(crate) fn head_of(data: &[u8]) -> &[u8] {
 }
 
 /// A file, link or directory.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Entry {
     /// Inside its volume. Never empty.
     pub path: PathBuf,
@@ -37,7 +37,7 @@ pub struct Entry {
     pub is_elsewhere: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum EntryKind {
     #[default]
     File,
@@ -58,7 +58,7 @@ impl Entry {
 }
 
 /// What may be done to a volume.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Form {
     /// Where its note belongs, if its format has a place for one.
     pub note: Option<PathBuf>,
@@ -82,6 +82,18 @@ pub trait Volume: Sync {
         Ok(head_of(&self.read(index)?).to_vec())
     }
 
+    /// As [`Self::read`], for a small file that every run reads.
+    fn read_text(&self, index: usize) -> Result<Shared> {
+        self.read(index)
+    }
+
+    /// What was noted of a file under this topic, in this run or an earlier one. Only a layer has a memory, since it never changes.
+    fn recall(&self, _index: usize, _topic: &str) -> Option<String> {
+        None
+    }
+
+    fn memorize(&self, _index: usize, _topic: &str, _text: &dyn Fn() -> Option<String>) {}
+
     /// Fails if the file is no longer the one that was listed.
     fn check_unchanged(&self, _index: usize) -> Result<()> {
         Ok(())
@@ -99,6 +111,8 @@ pub trait Volume: Sync {
 /// What becomes of one entry, under all its names.
 pub enum Edit {
     Replace(Shared),
+    /// In an image: the contents with this hash, which an earlier run has made, and which need not be made again.
+    Known(u128),
     /// It becomes a hard link to the entry with this index.
     Link(usize),
     Remove,
@@ -131,7 +145,7 @@ impl Changes {
 }
 
 /// The mode of a file that is added to a volume.
-pub(crate) fn mode_for(contents: &[u8]) -> u32 {
+pub fn mode_for(contents: &[u8]) -> u32 {
     let is_program = contents.starts_with(b"\x7fELF") || contents.starts_with(b"#!");
     if is_program { 0o755 } else { 0o644 }
 }

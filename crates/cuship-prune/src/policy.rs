@@ -89,6 +89,65 @@ impl Policy {
             .collect()
     }
 
+    /// `None` if a file's new contents depend on more than its old ones and the settings.
+    pub(crate) fn purpose_in_cache(
+        &self,
+        options: &cuship_inventory::ReadOptions,
+    ) -> Option<String> {
+        let Self {
+            gpus,
+            targets,
+            keep_ptx,
+            drop_relocatable_cubins,
+            compression,
+            keep_stand_ins,
+            caution,
+            strip,
+            strip_device,
+            drop_signatures,
+            drop_files: _,
+            link_duplicates,
+            remove,
+            usage,
+            spares: _,
+            restore,
+            precompile,
+        } = self;
+        let kept = (
+            &gpus.named,
+            gpus.all,
+            targets,
+            keep_ptx,
+            drop_relocatable_cubins,
+            keep_stand_ins,
+            caution,
+        );
+        let read = (
+            link_duplicates,
+            remove.is_empty(),
+            options.limits,
+            options.max_image_size,
+            options.exclude.texts(),
+        );
+        let is_possible = options.images.cache.is_some()
+            && usage.is_none()
+            && restore.is_none()
+            && precompile.is_none();
+        is_possible.then(|| {
+            format!(
+                "{:?}",
+                (
+                    kept,
+                    compression,
+                    strip,
+                    strip_device,
+                    drop_signatures,
+                    read
+                )
+            )
+        })
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Error> {
         self.compression.validate()?;
         self.usage

@@ -49,6 +49,8 @@ pub struct Report {
     pub package_size_before: Option<u64>,
     /// `None` also if nothing was written.
     pub package_size_after: Option<u64>,
+    /// For an image that was written, the digest of its manifest or index.
+    pub digest: Option<String>,
     /// Every entry that changes, or that stays for a reason. All others stay as they are.
     pub plan: Vec<Planned>,
     /// The files that hold device code.
@@ -139,6 +141,7 @@ impl Report {
             package_size_after: applied.package_size.filter(|_| is_package),
             unserved,
             warnings: applied.warnings,
+            digest: applied.digest,
             ..Self::default()
         };
         for (index, plan) in plans.iter().enumerate() {

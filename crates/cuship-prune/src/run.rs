@@ -42,6 +42,7 @@ pub fn prune(
     let options = &ReadOptions {
         tells_copies: policy.link_duplicates || !policy.remove.is_empty(),
         reads_symbols: policy.usage.is_some(),
+        purpose_in_cache: policy.purpose_in_cache(options),
         ..options.clone()
     };
     let mut routes = destination.routes(paths)?;

@@ -1,14 +1,15 @@
-//! What every command shares: global flags, settings and the progress bar.
+//! What every command shares: global flags and settings.
 
+use crate::progress::Meter;
+use cuship_image::{LayerCache, LayerCompression};
 use cuship_registry::Trust;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use cuship_arch::{Driver, GpuSet};
-use cuship_base::{Progress, first_few, plural};
+use cuship_base::{first_few, plural};
 use cuship_inventory::{Depth, Inventory, Patterns, ReadOptions, Unread};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::settings::{Settings, Size};
 use crate::{machine, render};
@@ -25,6 +26,15 @@ pub(crate) struct GlobalArgs {
     /// How many threads to use [default: one for each core]
     #[arg(long, short = 'j', global = true, value_name = "N")]
     threads: Option<std::num::NonZeroU16>,
+    /// Without a terminal, tell of the progress this often; 0 is never
+    #[arg(
+        long,
+        global = true,
+        value_name = "SECONDS",
+        default_value_t = 30,
+        hide_short_help = true
+    )]
+    progress_every: u16,
     /// Refuse an image that unpacks to more than this [default: 1GiB]
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     max_image_size: Option<Size>,
@@ -65,12 +75,43 @@ struct ImageArgs {
         hide_short_help = true
     )]
     platform: Vec<String>,
+    /// Keep what is learnt of layers here, so that a later prune neither downloads nor reads those that it knows
+    #[arg(long, global = true, value_name = "DIR", hide_short_help = true)]
+    layer_cache: Option<PathBuf>,
+    /// The size that the layer cache may take
+    #[arg(
+        long,
+        global = true,
+        value_name = "SIZE",
+        default_value = "1GiB",
+        hide_short_help = true
+    )]
+    layer_cache_size: Size,
+    /// Compress the layers that are written with this [default: as they were, but never plain for a registry]
+    #[arg(
+        long,
+        global = true,
+        value_name = "CODEC",
+        ignore_case = true,
+        hide_short_help = true
+    )]
+    layer_compression: Option<LayerCodec>,
+    /// Write the digest of the resulting image to this file
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    digest_file: Option<PathBuf>,
     /// Allow a registry that has no TLS
     #[arg(long, global = true, hide_short_help = true)]
     plain_http: bool,
     /// Let a registry's credentials go to its token service on this other host
     #[arg(long, global = true, value_name = "HOST", hide_short_help = true)]
     token_host: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LayerCodec {
+    Gzip,
+    Zstd,
+    None,
 }
 
 /// The paths that a command reads.
@@ -95,18 +136,6 @@ pub(crate) struct Context {
     global: GlobalArgs,
     /// Enough to demangle the deepest name that is allowed.
     stack_size: usize,
-}
-
-struct Bar(ProgressBar);
-
-impl Progress for Bar {
-    fn expect(&self, bytes: u64) {
-        self.0.inc_length(bytes);
-    }
-
-    fn advance(&self, bytes: u64) {
-        self.0.inc(bytes);
-    }
 }
 
 impl Context {
@@ -175,25 +204,29 @@ impl Context {
         options.images.tag.clone_from(&flags.images.tag);
         options.images.platforms.clone_from(&flags.images.platform);
         options.images.trust = self.trust();
+        options.images.compression = flags.images.layer_compression.map(|codec| match codec {
+            LayerCodec::Gzip => LayerCompression::Gzip,
+            LayerCodec::Zstd => LayerCompression::Zstd,
+            LayerCodec::None => LayerCompression::None,
+        });
+        if let Some(directory) = &flags.images.layer_cache {
+            let cache = LayerCache::open(directory, flags.images.layer_cache_size.0)
+                .with_context(|| format!("--layer-cache {}", directory.display()))?;
+            options.images.cache = Some(cache.into());
+        }
         Ok(options)
     }
 
-    /// Runs `work` under a progress bar, which shows on a terminal only.
+    /// Runs `work`, and tells of its progress.
     pub(crate) fn reading<T>(
         &self,
         exclude: &Exclude,
         work: impl FnOnce(&ReadOptions) -> T,
     ) -> Result<T> {
         let mut options = self.options(exclude)?;
-        let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(
-            "{spinner} {wide_bar} {bytes}/{total_bytes}, {eta} left",
-        )?);
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(std::time::Duration::from_millis(200));
-            options.progress = Arc::new(Bar(bar.clone()));
-        }
-        let result = work(&options);
-        bar.finish_and_clear();
+        let meter = Arc::new(Meter::default());
+        options.progress = meter.clone();
+        let result = meter.show_during(self.global.progress_every, || work(&options));
         let typed = |pattern: &&str| exclude.patterns.iter().any(|list| list.contains(pattern));
         options
             .exclude
@@ -231,6 +264,10 @@ impl Context {
         (!list.is_empty())
             .then(|| parse_gpus(list).context(origin))
             .transpose()
+    }
+
+    pub(crate) fn digest_file(&self) -> Option<&std::path::Path> {
+        self.global.images.digest_file.as_deref()
     }
 
     pub(crate) fn trust(&self) -> Trust {

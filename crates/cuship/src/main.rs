@@ -5,6 +5,7 @@ mod commands;
 mod compilers;
 mod context;
 mod machine;
+mod progress;
 mod render;
 mod settings;
 mod signals;

@@ -93,7 +93,7 @@ impl fmt::Display for Verdict {
 }
 
 /// Why an older driver will not do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "cause", content = "value")]
 pub enum Cause {
     /// The driver must compile this version of PTX.
@@ -118,7 +118,7 @@ impl fmt::Display for Cause {
 }
 
 /// The oldest driver that something needs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub struct Need {
     /// The first branch that will do.
     pub driver: Driver,

@@ -21,7 +21,7 @@ use super::{Answer, Cause, Need, Support, Verdict, Weights};
 const SLOW_LINK_BYTES: u64 = 4 << 20;
 
 /// What fatbins that get the same verdict everywhere have in common.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 struct Build {
     images: Vec<(Image, Codec)>,
     is_device_link: bool,
@@ -29,15 +29,16 @@ struct Build {
     is_on_demand: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 struct Amount {
     fatbins: usize,
     kernels: u64,
 }
 
 /// The fatbins of a file, with those of one build counted together.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Coverage {
+    #[serde(with = "as_pairs")]
     builds: HashMap<Build, Amount>,
     /// The images of each input of a device link.
     link_inputs: Vec<Vec<(Image, Codec)>>,
@@ -469,5 +470,25 @@ impl Weights {
         } else {
             Answer::Runs
         }
+    }
+}
+
+/// JSON's keys can only be text.
+mod as_pairs {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Amount, Build, HashMap};
+
+    pub(super) fn serialize<S: Serializer>(
+        builds: &HashMap<Build, Amount>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_seq(builds)
+    }
+
+    pub(super) fn deserialize<'d, D: Deserializer<'d>>(
+        from: D,
+    ) -> Result<HashMap<Build, Amount>, D::Error> {
+        Vec::deserialize(from).map(HashMap::from_iter)
     }
 }

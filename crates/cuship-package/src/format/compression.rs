@@ -21,7 +21,7 @@ const ZSTD_WINDOW_LOG: u32 = 31;
 const MOST_THREADS: usize = 8;
 const PROGRESS_STEP: usize = 16 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Compression {
     None,
     Gzip,

@@ -95,11 +95,7 @@ impl Zip {
         let record = entries
             .iter()
             .position(|entry| crate::record::is_of_wheel(&entry.path));
-        for edit in changes.edits.values() {
-            if let Edit::Replace(contents) = edit {
-                progress.expect(contents.len() as u64);
-            }
-        }
+
         for (index, stored) in self.archive.entries.iter().enumerate() {
             if record == Some(index) {
                 add_new_files(&mut writer, stored)?;
@@ -116,6 +112,7 @@ impl Zip {
                     writer.add(stored, contents, |bytes| progress.advance(bytes))?
                 }
                 Some(Edit::Remove) => {}
+                Some(Edit::Known(_)) => unreachable!("only an image knows earlier runs"),
                 None | Some(Edit::Link(_)) => writer.copy(stored)?,
             }
         }

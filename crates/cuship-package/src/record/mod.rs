@@ -6,4 +6,4 @@ pub mod on_disk;
 
 pub use formats::{Distribution, Installer, Listed, Record};
 pub(crate) use formats::{conda_note_directory, is_of_wheel, parse_json};
-pub use in_volume::refresh;
+pub use in_volume::{Listing, refresh};

@@ -15,7 +15,7 @@ use crate::precompile::{Compiled, LeftAsPtx};
 use crate::selection::Reason;
 
 /// The result for one binary with device code.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct FileReport {
     /// Its path inside the input.
     pub name: String,
@@ -54,7 +54,7 @@ pub struct FileReport {
 }
 
 /// Images with one target and one fate.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct Decision {
     /// Their target and kind.
     #[serde(flatten)]
@@ -72,7 +72,7 @@ pub struct Decision {
 }
 
 /// Fatbins that could not be changed safely.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct Stayed {
     /// Where they are.
     pub section: String,
@@ -85,7 +85,7 @@ pub struct Stayed {
 }
 
 /// A GPU that fewer fatbins serve after a prune.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct Loss {
     /// Its compute capability.
     pub gpu: Sm,

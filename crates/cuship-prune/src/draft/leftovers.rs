@@ -12,7 +12,7 @@ use super::images::ImagePlan;
 use crate::policy::Policy;
 
 /// Bytes that are still in the output.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, serde::Deserialize)]
 pub struct Leftovers {
     /// Host symbols and debug information.
     pub symbols: u64,
@@ -26,12 +26,22 @@ pub struct Leftovers {
 }
 
 /// About what the leftovers take of a wheel's download.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
-#[serde(into = "[u64; 3]")]
+#[derive(Debug, Clone, Copy, Default, Serialize, serde::Deserialize)]
+#[serde(into = "[u64; 3]", from = "[u64; 3]")]
 pub struct OfDownload {
     pub symbols: u64,
     pub loose_files: u64,
     pub compressible: u64,
+}
+
+impl From<[u64; 3]> for OfDownload {
+    fn from([symbols, loose_files, compressible]: [u64; 3]) -> Self {
+        Self {
+            symbols,
+            loose_files,
+            compressible,
+        }
+    }
 }
 
 impl From<OfDownload> for [u64; 3] {

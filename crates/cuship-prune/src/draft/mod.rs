@@ -32,26 +32,33 @@ pub(crate) use survey::Survey;
 /// From this size on, a file stays mapped until it is written, which spares unpacking it again.
 const KEPT_SIZE: usize = 8 << 20;
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Draft {
-    /// Each works on the result of the one before. With none, the file stays as it is.
+    pub changes: bool,
+    /// Each works on the result of the one before. A draft that comes from the layer cache lacks them.
+    #[serde(skip)]
     pub passes: Vec<Pass>,
     pub size_after: u64,
     pub device: Option<Device>,
     /// If a recording could make it a stub.
+    #[serde(skip)]
     pub library: Option<Library>,
     /// Its bytes, if the recordings let it go.
+    #[serde(skip)]
     pub unused: Option<Shared>,
     /// If it is a stub whose library is to come back.
+    #[serde(skip)]
     pub restored: Option<Ticket>,
     /// The bytes that stripping takes.
     pub stripped: u64,
     pub not_stripped: Option<Hold>,
     pub leftovers: Leftovers,
+    #[serde(skip)]
     pub original: Option<Shared>,
 }
 
 /// What becomes of a file's device code.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Device {
     pub report: FileReport,
     /// What GPUs get from it afterwards.
@@ -88,6 +95,29 @@ impl Drafter<'_> {
             .gather(&ImagePlan::new(seen.file, self.policy), seen.binary)
     }
 
+    /// For a file whose draft came from the layer cache, and which has to be written after all.
+    pub(crate) fn draft_again(
+        &self,
+        path: &std::path::Path,
+        data: &Shared,
+        scratch: &std::path::Path,
+    ) -> Result<Draft> {
+        let binary = cuship_binary::Binary::read(data)?;
+        let file = cuship_inventory::File::read(
+            &binary,
+            path,
+            &cuship_inventory::Depth::Fatbins,
+            self.options,
+        )?;
+        self.draft(&Seen {
+            file: &file,
+            binary: &binary,
+            data,
+            is_nested: true,
+            scratch,
+        })
+    }
+
     pub(crate) fn draft(&self, seen: &Seen) -> Result<Draft> {
         let mut draft = Draft {
             size_after: seen.file.size,
@@ -120,7 +150,8 @@ impl Drafter<'_> {
             draft.size_after = draft.restored.insert(Ticket::parse(ticket)?).library.size;
         }
         let keeps = self.keeps_originals && !seen.is_nested && seen.data.len() >= KEPT_SIZE;
-        draft.original = (keeps && !draft.passes.is_empty()).then(|| seen.data.clone());
+        draft.changes = !draft.passes.is_empty();
+        draft.original = (keeps && draft.changes).then(|| seen.data.clone());
         Ok(draft)
     }
 

@@ -12,7 +12,7 @@ use super::images::{Action, FatbinPlan, ImagePlan};
 use crate::policy::{Caution, Policy};
 
 /// What the plans for the files of one input add up to.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Survey {
     has_kernels: bool,
     /// The requested GPUs that some kernel is left for.

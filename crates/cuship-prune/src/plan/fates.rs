@@ -255,7 +255,7 @@ impl Rules<'_> {
             draft.stripped > 0,
         ) {
             _ if draft.restored.is_some() => Fate::Rewrite.since(Why::Restored),
-            _ if draft.passes.is_empty() => Step::UNTOUCHED,
+            _ if !draft.changes => Step::UNTOUCHED,
             (true, true) => Fate::Rewrite.since(Why::DeviceCodeAndSymbols),
             (true, false) => Fate::Rewrite.since(Why::DeviceCode),
             (false, _) => Fate::Rewrite.since(Why::Symbols),

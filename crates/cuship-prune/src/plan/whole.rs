@@ -95,6 +95,21 @@ impl<'p> Plan<'p> {
         steps.map(move |(entry, step)| (Location { listing, entry }, *step))
     }
 
+    /// What becomes of an entry and of all in it, and what its note is to say.
+    pub(crate) fn outline(&self, at: Location) -> String {
+        let Some(listing) = self.listing_of(at) else {
+            return format!("{:?}", self.step(at));
+        };
+        let members: Vec<_> = self
+            .changes_in(listing)
+            .map(|(member, _)| (member.entry, self.outline(member)))
+            .collect();
+        format!(
+            "{members:?} {:?}",
+            self.notes.get(&listing).map(|planned| &planned.note)
+        )
+    }
+
     /// The listing of the package that an entry is, if it is one.
     pub(crate) fn listing_of(&self, at: Location) -> Option<usize> {
         self.input

@@ -32,7 +32,7 @@ pub struct Precompile {
 }
 
 /// The modules of one file that one ptxas compiled for one target, or would in a dry run.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct Compiled {
     /// Such as `sm_90`.
     pub target: String,
@@ -45,7 +45,7 @@ pub struct Compiled {
 }
 
 /// A module that a GPU still reaches only through PTX.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub struct LeftAsPtx {
     /// Its source file, or else its place.
     pub module: String,
@@ -60,7 +60,7 @@ pub struct LeftAsPtx {
 }
 
 /// Why PTX was not compiled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Obstacle {
     /// No ptxas at hand knows both the PTX and the GPU, within the oldest driver.

@@ -138,8 +138,7 @@ impl<'s> Queue<'s> {
         let in_cache = |error| Fault::from(error).at(self.cache.directory().display());
         std::fs::create_dir_all(self.cache.directory()).map_err(in_cache)?;
         waiting.sort_by_key(|(_, module)| Reverse(module.length));
-        let total = self.state().spool_size;
-        options.progress.expect(total);
+
         let line = Mutex::new(waiting.iter());
         let next = || line.lock().ok()?.next();
         let results = rayon::broadcast(|_| {

@@ -85,6 +85,10 @@ fn describe_input(document: &mut Document, report: &Report, policy: &Policy, exp
     ) {
         document.line(format!("  download: {}", change(before, after)));
     }
+    report
+        .digest
+        .iter()
+        .for_each(|digest| document.line(format!("  digest: {digest}")));
     describe_effects(document, report, policy);
     if policy.precompile.is_some() {
         super::precompile::describe(document, report);

@@ -1,5 +1,6 @@
 //! What `prune` and `recompress` share: where output goes, and how images are stored.
 
+use anyhow::Context as _;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -116,10 +117,20 @@ impl Destination {
         context: &Context,
     ) -> Result<cuship_prune::Outcome> {
         let destination = self.place(variant);
+        let digest_file = context.digest_file().filter(|_| !self.dry_run);
+        digest_file
+            .iter()
+            .try_for_each(|file| check_digest_file(file, inputs))?;
         let done = context.reading(&inputs.exclude, |options| {
             prune(&inputs.paths, &destination, policy, options)
         })??;
         done.errors.iter().for_each(render::error);
+        if let Some((file, digest)) =
+            digest_file.zip(done.inputs.iter().find_map(|report| report.digest.as_ref()))
+        {
+            cuship_disk::Staged::write(file, digest.as_bytes())
+                .with_context(|| format!("--digest-file {}", file.display()))?;
+        }
         if policy.caution == Caution::Force {
             done.losses
                 .iter()
@@ -152,4 +163,25 @@ pub(super) fn report_passed_over(reports: &[Report], strict: bool) -> bool {
         }
     }
     report_unread(&unread, strict)
+}
+
+/// Before the work, which may take long.
+fn check_digest_file(file: &std::path::Path, inputs: &Inputs) -> Result<()> {
+    use cuship_disk::paths::{check_directory_exists, check_replaceable};
+    let place = || format!("--digest-file {}", file.display());
+    anyhow::ensure!(
+        matches!(&inputs.paths[..], [path] if cuship_image::is_image(path)),
+        "{}: only one image has a digest",
+        place()
+    );
+    check_directory_exists(file)
+        .and_then(|()| check_replaceable(file))
+        .with_context(place)?;
+    let old = std::fs::read(file).unwrap_or_default();
+    anyhow::ensure!(
+        old.is_empty() || old.starts_with(b"sha256:"),
+        "{}: the file exists, and holds something else",
+        place()
+    );
+    Ok(())
 }

@@ -10,7 +10,11 @@ fn only_the_layers_that_change_get_new_digests() {
     assert_has(&summary, &["download:", "later layers hide: 152.6 KiB"]);
     let (old, new) = (layers(&scratch, "image"), layers(&scratch, "out"));
     let is_same = |index: usize| old[index].replace("image/", "out/") == new[index];
-    assert_eq!([0, 1, 2, 3].map(is_same), [true, false, false, true]);
+    assert_eq!([0, 1, 2, 3].map(is_same), [true, false, true, true]);
+    assert_eq!(
+        scratch.ok(&format!("tar tf {}", new[4])),
+        "cuship-pruned.json\nsite\nsite/k-1.dist-info\nsite/k-1.dist-info/RECORD\n"
+    );
 
     let config = blob_path("out", &manifest(&scratch, "out")["config"]);
     let config = document(&scratch, &config);
@@ -34,7 +38,7 @@ fn a_rewritten_layer_keeps_all_but_the_sizes() {
     scratch.ok(&format!(
         r#"mkdir root; tar xf {} -C root; tar xf {} -C root; cmp root/site/k/libsame.so alone.so; test ! -s root/site/old/libold.so
         test $(grep -c ",$(stat -c %s alone.so)\b" root/site/k-1.dist-info/RECORD) = 2"#,
-        new[1], new[2]
+        new[1], new[4]
     ));
 }
 

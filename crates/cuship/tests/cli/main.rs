@@ -18,6 +18,7 @@ mod links;
 mod output;
 mod packages;
 mod patterns;
+mod pipeline;
 mod plans;
 mod properties;
 mod prune;

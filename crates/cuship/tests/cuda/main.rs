@@ -14,6 +14,7 @@ mod docs;
 mod doctor;
 mod forms;
 mod gate;
+mod hosted;
 mod images;
 mod inputs;
 mod installing;

@@ -26,12 +26,37 @@ impl Server {
             .unwrap()
             .local_addr()
             .unwrap();
+        let (tls, settings) = if settings.starts_with("tls:") {
+            (settings, "")
+        } else {
+            ("", settings)
+        };
         scratch.write(
             "registry.yml",
-            format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '{free}'}}\n{settings}"),
-        );
-        let process = Command::new("docker-registry")
-            .args(["serve", "registry.yml"])
+            format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '{free}', {tls}}}\n{settings}"));
+        Self::start(
+            scratch,
+            Command::new("docker-registry").args(["serve", "registry.yml"]),
+            free,
+        )
+    }
+
+    /// The registry that comes with crane.
+    pub(crate) fn cranes_registry(scratch: &Scratch) -> Self {
+        let free = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
+        let crane = crate::common::dev_directory().join("toolkits/crane/bin/crane");
+        Self::start(
+            scratch,
+            Command::new(crane).args(["registry", "serve", "--address", &free.to_string()]),
+            free,
+        )
+    }
+
+    fn start(scratch: &Scratch, command: &mut Command, free: std::net::SocketAddr) -> Self {
+        let process = command
             .current_dir(scratch.path(""))
             .stdout(std::fs::File::create(scratch.path("requests")).unwrap())
             .stderr(Stdio::null())

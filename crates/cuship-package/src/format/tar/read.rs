@@ -214,6 +214,10 @@ impl Tar {
         })
     }
 
+    pub fn bytes(&self) -> Shared {
+        self.data.clone()
+    }
+
     /// The contents of the entry with this index, with its holes.
     pub fn contents(&self, index: usize, scratch: &Path) -> Result<Shared> {
         let entry = &self.entries[index];

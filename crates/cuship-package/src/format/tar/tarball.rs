@@ -74,6 +74,7 @@ impl Tarball {
                         .paths()
                         .map(|path| (path, TarEdit::Link(self.places[original - first]))),
                 ),
+                Edit::Known(_) => unreachable!("only an image knows earlier runs"),
                 Edit::Remove => {
                     by_name.extend(entries[index].paths().map(|path| (path, TarEdit::Drop)))
                 }

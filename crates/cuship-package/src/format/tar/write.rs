@@ -110,7 +110,7 @@ impl Tar {
         is_plain.then(|| format!("{:?}", (header.mode().ok(), owner, extended)))
     }
 
-    fn header(&self, entry: &TarEntry) -> &tar::Header {
+    pub fn header(&self, entry: &TarEntry) -> &tar::Header {
         tar::Header::from_byte_slice(&self.data[entry.header_at..entry.header_at + BLOCK_SIZE])
     }
 

@@ -1,19 +1,18 @@
 //! Carrying out a plan. Nothing is decided here: an entry whose step fails stays as it is.
 
-use std::collections::BTreeMap;
+mod package;
+mod tree;
+
 use std::io::{Seek, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use cuship_base::{At, Error, Fault, Result, contain_panic, heaviest_first, lock};
-use cuship_disk::{Shared, Staged, Warnings, edit_shared};
+use cuship_disk::{Shared, Staged, Warnings};
 use cuship_inventory::{Location, Opened, ReadOptions, Source};
-use cuship_package::record::on_disk::{self, State};
 use cuship_package::tree::Writer;
-use cuship_package::{
-    Budget, Changes, Container, Edit, EntryKind, Kind, Package, Relabelling, Tree, Volume,
-};
+use cuship_package::{Budget, Changes, Container, Edit, Kind, Package, Relabelling, Volume};
 
 use crate::destination::Route;
 use crate::plan::{Fate, Plan, Why, stamp};
@@ -29,6 +28,8 @@ pub(crate) struct Applied {
     pub output: Option<PathBuf>,
     /// The size of the resulting package, or of its layers.
     pub package_size: Option<u64>,
+    /// That of an image which was written.
+    pub digest: Option<String>,
     /// What could not be kept, such as the owner of a file.
     pub warnings: Vec<String>,
     /// Those that are about no one entry.
@@ -88,8 +89,17 @@ pub(crate) fn apply(
                 if changes.iter().any(|changes| !changes.edits.is_empty())
                     || !appliers.iter().any(Applier::has_failed)
                 {
-                    applied.package_size =
-                        Some(image.write(changes, &stamp(policy), &*options.progress)?);
+                    let make = |platform: usize, entries: &[usize]| {
+                        appliers[platform].make_after_all(
+                            &image.platforms[platform],
+                            entries,
+                            image.scratch(),
+                        )
+                    };
+                    let written =
+                        image.write(changes, &make, &stamp(policy), &*options.progress)?;
+                    (applied.package_size, applied.digest) =
+                        (Some(written.size), Some(written.digest));
                     applied.output.clone_from(&route.output);
                 }
             }
@@ -156,7 +166,7 @@ impl Applier<'_> {
             |at: &Location| self.plan.input.entry(*at).size,
             &self.options.progress,
         );
-        progress.expect(entries.iter().map(size).sum());
+
         heaviest_first(entries, size, |at| {
             let result = work(*at);
             progress.advance(size(at));
@@ -191,6 +201,18 @@ impl Applier<'_> {
             .clone()
             .map_or_else(|| volume.read(at.entry), Ok)?;
         let mut new = None;
+        let drafter = crate::draft::Drafter {
+            policy: self.policy,
+            options: self.options,
+            queue: None,
+            compiles: false,
+            container: self.source.container,
+            keeps_originals: false,
+        };
+        let again = (draft.changes && draft.passes.is_empty())
+            .then(|| drafter.draft_again(&self.plan.input.entry(at).path, &old, scratch))
+            .transpose()?;
+        let draft = again.as_ref().unwrap_or(draft);
         let (stub, spares) = (self.plan.stub(at), self.policy.spares.as_ref());
         // A library that is not kept in a store need not be pruned first.
         for pass in draft
@@ -213,9 +235,25 @@ impl Applier<'_> {
             .iter()
             .filter(|(copy, _)| copy.listing == listing);
         let is_equal = |(copy, original): &(Location, Location)| {
+            let digest = self
+                .plan
+                .input
+                .files
+                .iter()
+                .find(|file| file.location == *original)
+                .and_then(|file| file.digest.as_ref());
+            let topic = format!(
+                "equal to {:?} {digest:?}",
+                self.plan.input.entry(*original).path
+            );
             let compare = || {
-                let is_equal = volume.read(copy.entry)?[..] == volume.read(original.entry)?[..];
-                is_equal.then_some(()).ok_or_else(changed_kind)
+                if volume.recall(copy.entry, &topic).is_none()
+                    && volume.read(copy.entry)?[..] != volume.read(original.entry)?[..]
+                {
+                    return Err(changed_kind());
+                }
+                volume.memorize(copy.entry, &topic, &|| Some(String::new()));
+                Ok(())
             };
             self.attempt(*copy, compare).is_some()
         };
@@ -257,31 +295,24 @@ impl Applier<'_> {
         for (copy, original) in self.confirmed_links(volume, listing) {
             changes.edits.insert(copy.entry, Edit::Link(original.entry));
         }
-        let pool = Mutex::new(Staged::new_in(scratch)?);
-        let hold = |staged: Staged| {
-            let contents = staged.map()?;
-            if contents.len() >= OWN_MAPPING_SIZE {
-                return Ok(Held::Own(contents.into()));
-            }
-            let pool = lock(&pool);
-            let start = pool.file().stream_position()? as usize;
-            pool.file().write_all(&contents)?;
-            Ok(Held::Pooled(start..start + contents.len()))
+        let topic = |at: &Location| {
+            Some(format!(
+                "new contents of {:?} for {}",
+                self.plan.outline(*at),
+                self.options.purpose_in_cache.as_ref()?
+            ))
         };
-        let held = self.for_each(&rewritten, |at| {
-            self.attempt(at, || {
-                self.new_contents(volume, at, scratch)?
-                    .map(hold)
-                    .transpose()
-            })
+        rewritten.retain(|at| {
+            let known = topic(at).and_then(|topic| volume.recall(at.entry, &topic)?.parse().ok());
+            changes
+                .edits
+                .extend(known.map(|hash| (at.entry, Edit::Known(hash))));
+            known.is_none()
         });
-        let pooled = Shared::from(lock(&pool).map()?);
-        for (at, held) in rewritten.iter().zip(held) {
-            let contents = match held.flatten() {
-                Some(Held::Own(contents)) => contents,
-                Some(Held::Pooled(range)) => pooled.slice(range),
-                None => continue,
-            };
+        for (at, contents) in self.make(volume, &rewritten, scratch)? {
+            let hash =
+                || (!self.has_failed()).then(|| xxhash_rust::xxh3::xxh3_128(&contents).to_string());
+            topic(&at).inspect(|topic| volume.memorize(at.entry, topic, &hash));
             changes.edits.insert(at.entry, Edit::Replace(contents));
         }
         changes.edits.extend(
@@ -307,6 +338,63 @@ impl Applier<'_> {
         Ok(changes)
     }
 
+    /// The new contents of these entries, but for those that fail.
+    fn make(
+        &self,
+        volume: &dyn Volume,
+        entries: &[Location],
+        scratch: &Path,
+    ) -> Result<Vec<(Location, Shared)>> {
+        let pool = Mutex::new(Staged::new_in(scratch)?);
+        let hold = |staged: Staged| {
+            let contents = staged.map()?;
+            if contents.len() >= OWN_MAPPING_SIZE {
+                return Ok(Held::Own(contents.into()));
+            }
+            let pool = lock(&pool);
+            let start = pool.file().stream_position()? as usize;
+            pool.file().write_all(&contents)?;
+            Ok(Held::Pooled(start..start + contents.len()))
+        };
+        let held = self.for_each(entries, |at| {
+            self.attempt(at, || {
+                self.new_contents(volume, at, scratch)?
+                    .map(hold)
+                    .transpose()
+            })
+        });
+        let pooled = Shared::from(lock(&pool).map()?);
+        let contents = |held| match held {
+            Held::Own(contents) => contents,
+            Held::Pooled(range) => pooled.slice(range),
+        };
+        Ok(entries
+            .iter()
+            .zip(held)
+            .filter_map(|(&at, held)| Some((at, contents(held.flatten()?))))
+            .collect())
+    }
+
+    /// For the files of an image whose new contents were known, when their layer has to be written all the same.
+    fn make_after_all(
+        &self,
+        volume: &dyn Volume,
+        entries: &[usize],
+        scratch: &Path,
+    ) -> Result<Vec<Shared>> {
+        let made = self.make(
+            volume,
+            &Vec::from_iter(entries.iter().map(|&entry| Location { listing: 0, entry })),
+            scratch,
+        )?;
+        if made.len() < entries.len() {
+            return Err(lock(&self.failures)
+                .last()
+                .map_or_else(changed_kind, |(_, fault)| fault.clone()));
+        }
+        Ok(made.into_iter().map(|(_, contents)| contents).collect())
+    }
+
     fn repack(
         &self,
         package: &Package,
@@ -324,201 +412,6 @@ impl Applier<'_> {
             .into_iter()
             .for_each(|warning| self.warnings.add(place.as_ref(), warning));
         Ok(staged)
-    }
-
-    /// For an input that is one package, or a thin archive.
-    fn lone_package(
-        &self,
-        file: &Tree,
-        opened: Option<&Package>,
-        writer: Option<Writer>,
-        relabelling: Option<&Relabelling>,
-    ) -> Result<Applied> {
-        let scratch = &self.source.scratch(0);
-        let new_name = writer
-            .as_ref()
-            .filter(|writer| !writer.in_place)
-            .map(|writer| writer.output);
-        file.check_unchanged(0)?;
-        let reopened = opened
-            .is_none()
-            .then(|| self.reopen(&self.source.path, file.read(0)?, scratch))
-            .transpose()?;
-        let package = opened.or(reopened.as_ref()).ok_or_else(changed_kind)?;
-        let staged = if self.source.container == Container::File {
-            // A copy of a thin archive would name files that are not beside it.
-            let at = Location::default();
-            let rewritten = self
-                .plan
-                .changes_in(0)
-                .next()
-                .map(|_| self.new_contents(package, at, scratch))
-                .transpose()?
-                .flatten();
-            let inlined = || Ok::<_, Fault>(Staged::new_in(scratch)?.holding(&package.read(0)?)?);
-            rewritten
-                .map(Ok)
-                .or_else(|| new_name.map(|_| inlined()))
-                .transpose()?
-        } else {
-            let mut changes = self.changes(package, 0, scratch)?;
-            // A package that was only partly pruned must not go out under a label.
-            if self.has_failed() && (changes.edits.is_empty() || relabelling.is_some()) {
-                return Ok(Applied::default());
-            }
-            if let Some(Relabelling {
-                description: (path, text),
-                renamed,
-                ..
-            }) = relabelling
-            {
-                changes.put(package.entries(), path, text.clone());
-                changes.renamed.clone_from(renamed);
-            }
-            let differs = !changes.edits.is_empty()
-                || new_name.is_some_and(|name| package.depends_on_name(name));
-            differs
-                .then(|| self.repack(package, 0, changes, new_name, scratch))
-                .transpose()?
-        };
-        let size = staged
-            .as_ref()
-            .map_or(Ok(file.entries()[0].size), |staged| {
-                staged.file().metadata().map(|file| file.len())
-            })?;
-        let mut applied = Applied {
-            package_size: Some(size),
-            ..Applied::default()
-        };
-        if let Some(writer) = writer {
-            cuship_disk::partial::sweep(&writer.scratch_for(0));
-            let state = if staged.is_some() {
-                State::Changed
-            } else {
-                State::Kept
-            };
-            staged.map_or_else(|| writer.keep(0), |staged| writer.replace(0, staged))?;
-            applied.output = Some(writer.output.to_owned());
-            if writer.in_place {
-                applied.errors = on_disk::refresh(
-                    &[(writer.output.to_owned(), state)],
-                    None,
-                    None,
-                    self.warnings,
-                );
-            }
-        }
-        Ok(applied)
-    }
-
-    /// For a directory or a single file. The order is such that a second run completes one that was
-    /// killed: the note and the helper come before the stubs, and the records forget a file before it goes.
-    fn tree(&self, writer: &Writer) -> Result<Applied, Error> {
-        let (plan, is_lone) = (self.plan, self.source.container == Container::File);
-        let fate = |entry: usize| plan.step(Location { listing: 0, entry }).fate;
-        let stays = |entry: usize| fate(entry) != Fate::Remove;
-        let mut errors = Vec::new();
-        writer.begin(stays)?;
-        for (path, helper) in plan.helpers_in(0) {
-            writer
-                .add(path, &helper.bytes)
-                .at(&writer.output.join(path))?;
-        }
-        let note_path = match plan.notes.get(&0) {
-            Some(planned) => Some(writer.output.join(&planned.path)),
-            None if is_lone => on_disk::note_directory_for(writer.output)
-                .filter(|_| writer.in_place)
-                .map(|at| at.join(cuship_package::NOTE_NAME)),
-            None => Some(writer.output.join(cuship_package::NOTE_NAME)),
-        };
-        let write_note = || {
-            let (planned, path) = plan.notes.get(&0).zip(note_path.as_ref())?;
-            // In place, runs side by side may be adding to it too.
-            let text = |present: Option<&[u8]>| {
-                planned
-                    .note
-                    .added_to(if writer.in_place {
-                        present
-                    } else {
-                        planned.old.as_deref()
-                    })
-                    .map(Some)
-            };
-            edit_shared(path, self.warnings, text).at(path).err()
-        };
-        errors.extend(writer.in_place.then(write_note).flatten());
-
-        let links = BTreeMap::from_iter(self.confirmed_links(writer.tree, 0));
-        let entries = plan.input.entries().take_while(|(at, _)| at.listing == 0);
-        let written = entries.filter(|(at, entry)| {
-            entry.kind != EntryKind::Directory
-                && stays(at.entry)
-                && !links.contains_key(at)
-                && (!writer.in_place || fate(at.entry) != Fate::Keep)
-        });
-        let written: Vec<Location> = written.map(|(at, _)| at).collect();
-        let changed = self.for_each(&written, |at| {
-            let replace = || {
-                let staged = self.new_contents(writer.tree, at, &writer.scratch_for(at.entry))?;
-                staged
-                    .map(|staged| writer.replace(at.entry, staged))
-                    .transpose()
-            };
-            let is_changed = matches!(fate(at.entry), Fate::Rewrite | Fate::Stub)
-                && self.attempt(at, replace).flatten().is_some();
-            if !(is_changed || (is_lone && self.has_failed())) {
-                self.attempt(at, || writer.keep(at.entry));
-            }
-            is_changed
-        });
-        errors.extend((!writer.in_place).then(write_note).flatten());
-
-        let removed = self.removals(0);
-        let mut states = BTreeMap::from_iter(
-            plan.drafted()
-                .filter(|(_, file, _)| file.location.listing == 0)
-                .map(|(_, file, _)| (file.location, State::Kept)),
-        );
-        states.extend(
-            written
-                .iter()
-                .zip(changed)
-                .filter(|(_, is_changed)| *is_changed)
-                .map(|(at, _)| (*at, State::Changed)),
-        );
-        for (&copy, original) in &links {
-            match self.attempt(copy, || writer.link(copy.entry, original.entry)) {
-                Some(()) => _ = states.insert(copy, states[original]),
-                None => _ = self.attempt(copy, || writer.keep(copy.entry)),
-            }
-        }
-        states.extend(removed.iter().map(|at| (*at, State::Removed)));
-        if writer.in_place || !is_lone {
-            let files = states.iter().flat_map(|(at, state)| {
-                writer
-                    .paths_of(at.entry)
-                    .into_iter()
-                    .map(|path| (path, *state))
-            });
-            // The records above a copy are not about it.
-            let ceiling = (!writer.in_place).then_some(writer.output);
-            let note = note_path.as_deref().filter(|path| path.is_file());
-            errors.extend(on_disk::refresh(
-                &files.collect::<Vec<_>>(),
-                note,
-                ceiling,
-                self.warnings,
-            ));
-        }
-        for &at in removed.iter().rev() {
-            self.attempt(at, || writer.remove(at.entry));
-        }
-        errors.extend(writer.finish(stays));
-        Ok(Applied {
-            output: Some(writer.output.to_owned()),
-            errors,
-            ..Applied::default()
-        })
     }
 }
 
