@@ -77,23 +77,27 @@ impl ArchList {
         select::chosen(&images, gpu).map(|index| images[index].code)
     }
 
-    /// Cubins for every target and PTX for the newest alone, with warnings about what that costs.
+    /// Cubins for every target, and PTX for the newest that later GPUs can compile. Older PTX stays
+    /// wherever it is all that some GPU has. The warnings tell of GPUs that neither list serves.
     pub fn with_newest_ptx(&self) -> (Self, Vec<String>) {
-        let (mut items, mut warnings) = (self.items.clone(), Vec::new());
-        items.retain(|item| item.code.kind != Kind::Ptx);
         let codes = self.codes();
-        for code in codes.iter().filter(|code| code.kind == Kind::Ptx) {
+        let mut list = self.clone();
+        list.items.retain(|item| item.code.kind != Kind::Ptx);
+        let old_ptx = || codes.iter().filter(|code| code.kind == Kind::Ptx);
+        for code in old_ptx() {
             if !codes.contains(&Code {
                 kind: Kind::Cubin,
                 ..*code
             }) {
-                items.insert(Item::new(code.target, Kind::Cubin));
+                list.items.insert(Item::new(code.target, Kind::Cubin));
             }
         }
+
+        let mut warnings = Vec::new();
         let portability =
-            |target: &Target| (target.sm, target.variant == Variant::Plain, target.variant);
+            |target: &Target| (target.variant == Variant::Plain, target.sm, target.variant);
         if let Some(newest) = codes.iter().map(|code| code.target).max_by_key(portability) {
-            items.insert(Item::new(newest, Kind::Ptx));
+            list.items.insert(Item::new(newest, Kind::Ptx));
             if newest.variant != Variant::Plain {
                 warnings.push(format!(
                     "the newest target is {newest}, whose PTX will not serve future GPUs; add {} for those",
@@ -101,20 +105,12 @@ impl ArchList {
                 ));
             }
         }
-        let list = Self { items };
-        let stranded = |&gpu: &Sm| self.loaded_by(gpu).is_some() && list.loaded_by(gpu).is_none();
-        let mut lost: Vec<_> = Gpu::all()
-            .iter()
-            .map(|gpu| gpu.sm)
-            .filter(stranded)
-            .map(Gpu::describe)
-            .collect();
-        lost.extend(stranded(&FUTURE_GPU).then(|| "future GPUs".to_owned()));
-        if !lost.is_empty() {
-            warnings.push(format!(
-                "without the older PTX, nothing is left for {}",
-                lost.join(", ")
-            ));
+
+        // Oldest first, since the PTX that an old GPU needs serves the later ones too.
+        for gpu in Gpu::all().iter().map(|gpu| gpu.sm).chain([FUTURE_GPU]) {
+            if let (Some(code), None) = (self.loaded_by(gpu), list.loaded_by(gpu)) {
+                list.items.insert(Item::new(code.target, code.kind));
+            }
         }
         (list, warnings)
     }

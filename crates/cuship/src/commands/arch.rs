@@ -68,7 +68,7 @@ pub(crate) struct Args {
     /// Expand keywords for this CUDA release, and refuse what it cannot build; `none` for neither [default: the nvcc at hand]
     #[arg(long, value_name = "VERSION")]
     toolkit: Option<String>,
-    /// Cubins for every target, and PTX for the newest alone
+    /// Cubins for every target, and PTX for the newest and wherever a GPU has nothing else
     #[arg(long, ignore_case = true)]
     ptx: Option<Ptx>,
     /// How to print the report

@@ -58,24 +58,26 @@ fn never_drops_a_token() {
 }
 
 #[test]
-fn warns_of_what_newest_ptx_costs() {
+fn newest_ptx_loses_no_gpu() {
     let scratch = Scratch::new();
-    assert_has(
-        &scratch
-            .exits(
-                0,
-                "cuship arch '75;90' --ptx newest --toolkit none --to cmake",
-            )
-            .err,
-        &["sm_80"],
-    );
-    assert_has(
-        &scratch
-            .exits(
-                0,
-                "cuship arch '80;90a' --ptx newest --toolkit none --to cmake",
-            )
-            .err,
-        &["future GPUs"],
-    );
+    let run = |list| {
+        scratch.exits(
+            0,
+            &format!("cuship arch '{list}' --ptx newest --toolkit none --to cmake"),
+        )
+    };
+    for (list, expected) in [
+        ("80;90a", "80;90a-real"),
+        // An A100 has only the PTX for sm_75.
+        ("75;90", "75;90"),
+        // ggml's list, where a P100 has only the PTX for sm_50.
+        (
+            "50-virtual;61-virtual;70-virtual;75-virtual;80-virtual;86-real;89-real;120a-real",
+            "50;61-real;70-real;75-real;80-real;86-real;89;120a-real",
+        ),
+    ] {
+        let result = run(list);
+        assert_eq!((result.out.trim(), result.err.as_str()), (expected, ""));
+    }
+    assert_has(&run("90a").err, &["future GPUs"]);
 }
