@@ -6,29 +6,6 @@ macro(_cuship_refuse_unparsed)
   endif()
 endmacro()
 
-# Runs `cuship arch` on a list, for the project's toolkit.
-function(_cuship_arch result list)
-  set(toolkit)
-  if(CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA")
-    set(toolkit --toolkit "${CMAKE_CUDA_COMPILER_VERSION}")
-  elseif(CMAKE_CUDA_COMPILER)
-    set(ENV{CUDACXX} "${CMAKE_CUDA_COMPILER}")
-  endif()
-  # Dialects disagree on `all`, and here it is CMake's.
-  set(dialect)
-  if(list STREQUAL "all")
-    set(dialect --from cmake)
-  endif()
-  execute_process(COMMAND "${CUSHIP_EXECUTABLE}" arch "${list}" ${toolkit} ${dialect} ${ARGN}
-    OUTPUT_VARIABLE output ERROR_VARIABLE problems RESULT_VARIABLE status OUTPUT_STRIP_TRAILING_WHITESPACE)
-  if(NOT status EQUAL 0)
-    message(FATAL_ERROR "cuship cannot use the architectures \"${list}\": ${problems}")
-  elseif(problems)
-    message(WARNING "cuship: ${problems}")
-  endif()
-  set(${result} "${output}" PARENT_SCOPE)
-endfunction()
-
 # cuship_set_architectures([<architecture>...])
 function(cuship_set_architectures)
   set(list "${ARGN}")
@@ -97,4 +74,5 @@ function(cuship_add_check)
   # The settings are looked for from the source directory.
   add_test(NAME ${arg_NAME} COMMAND "${CUSHIP_EXECUTABLE}" check ${paths} ${arg_OPTIONS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  _cuship_at_end(_cuship_report_check "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}")
 endfunction()

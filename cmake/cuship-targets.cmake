@@ -18,8 +18,9 @@ function(_cuship_targets result directory)
   set(${result} "${targets}" PARENT_SCOPE)
 endfunction()
 
-# Calls a function with two arguments at the end of the top directory.
-function(_cuship_at_end function first second)
+# Calls a function with one or two arguments at the end of the top directory.
+function(_cuship_at_end function first)
+  set(second "${ARGN}")
   cmake_language(EVAL CODE
     "cmake_language(DEFER DIRECTORY [==[${CMAKE_SOURCE_DIR}]==] CALL ${function} [==[${first}]==] [==[${second}]==])")
 endfunction()
@@ -38,6 +39,61 @@ function(_cuship_named_targets result libraries)
     endif()
   endforeach()
   set(${result} "${targets}" PARENT_SCOPE)
+endfunction()
+
+# The targets that `target` links, however indirectly.
+function(_cuship_linked result target)
+  get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
+  _cuship_named_targets(pending "${libraries}")
+  set(seen "")
+  while(pending)
+    list(POP_FRONT pending library)
+    if(NOT library IN_LIST seen)
+      list(APPEND seen ${library})
+      get_property(libraries TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
+      _cuship_named_targets(further "${libraries}")
+      list(APPEND pending ${further})
+    endif()
+  endwhile()
+  set(${result} "${seen}" PARENT_SCOPE)
+endfunction()
+
+# The targets that link `name`, or pass it on to their own users.
+function(_cuship_users result name)
+  _cuship_targets(targets "${CMAKE_SOURCE_DIR}")
+  set(users "")
+  foreach(target IN LISTS targets)
+    _cuship_linked(linked ${target})
+    get_property(libraries TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
+    _cuship_named_targets(passed_on "${libraries}")
+    if(name IN_LIST linked OR name IN_LIST passed_on)
+      list(APPEND users ${target})
+    endif()
+  endforeach()
+  set(${result} "${users}" PARENT_SCOPE)
+endfunction()
+
+# A property of `target`, and what the libraries that it links add to it.
+function(_cuship_with_inherited result target property)
+  get_property(values TARGET ${target} PROPERTY ${property})
+  _cuship_linked(libraries ${target})
+  foreach(library IN LISTS libraries)
+    get_property(added TARGET ${library} PROPERTY INTERFACE_${property})
+    list(APPEND values ${added})
+  endforeach()
+  set(${result} "${values}" PARENT_SCOPE)
+endfunction()
+
+# The variable `name` in the directory of `target`, with those of the configurations in use.
+function(_cuship_directory_flags result target name)
+  get_property(home TARGET ${target} PROPERTY SOURCE_DIR)
+  get_directory_property(flags DIRECTORY "${home}" DEFINITION ${name})
+  foreach(configuration IN LISTS CMAKE_BUILD_TYPE CMAKE_CONFIGURATION_TYPES)
+    string(TOUPPER "${configuration}" configuration)
+    get_directory_property(more DIRECTORY "${home}" DEFINITION ${name}_${configuration})
+    list(APPEND flags "${more}")
+  endforeach()
+  set(${result} "${flags}" PARENT_SCOPE)
 endfunction()
 
 # `name` exists only in this build, so an installed export names `replacement` in its place.

@@ -24,7 +24,7 @@ impl Args {
     pub(super) fn run(self) -> Result<Outcome> {
         let own_prefix = || Some(std::env::current_exe().ok()?.parent()?.parent()?.to_owned());
         let prefix = self.prefix.or_else(own_prefix).context("name the prefix")?;
-        let package = embedded!("share/cmake/cuship/", "cmake/": "cuship-config.cmake", "cuship-config-version.cmake", "cuship-targets.cmake", "cuship-overrides.cmake", "cuship-build.cmake", "cuship-prune.cmake", "cuship-jit.cmake");
+        let package = embedded!("share/cmake/cuship/", "cmake/": "cuship-config.cmake", "cuship-config-version.cmake", "cuship-targets.cmake", "cuship-architectures.cmake", "cuship-overrides.cmake", "cuship-build.cmake", "cuship-prune.cmake", "cuship-jit.cmake");
         for (name, text) in package
             .into_iter()
             .chain(embedded!("include/cuship/", "include/cuship/": "jit.h", "jit.hpp"))

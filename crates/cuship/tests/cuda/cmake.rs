@@ -221,3 +221,60 @@ fn overrides_are_reported_wherever_the_project_makes_them() {
     );
     assert!(!warnings.contains("obedient"), "{warnings}");
 }
+
+/// What a configuration warns of, on one line.
+fn warnings(scratch: &Scratch, project: &str) -> String {
+    scratch.write(
+        "CMakeLists.txt",
+        format!("cmake_minimum_required(VERSION 3.24)\n{project}"),
+    );
+    let run = scratch.exits(0, "rm -rf build; export CUDACXX=$NVCC12; cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix -DCUDA_TOOLKIT_ROOT_DIR=$TOOLKITS/cuda-12.8/targets/x86_64-linux -DCUDA_NVCC_EXECUTABLE=$NVCC12");
+    run.err.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_call_that_has_no_effect_says_so() {
+    let scratch = Scratch::new();
+    scratch.install();
+    let calls = "find_package(cuship REQUIRED)\ncuship_set_architectures(80 90a)\ncuship_use_linker()\ncuship_add_check()
+        cuship_prune_library(pruned ${CMAKE_SOURCE_DIR}/libsample.a)";
+    assert_has(
+        &warnings(&scratch, &format!("project(k CXX)\n{calls}")),
+        &[
+            "set_architectures has no effect",
+            "use_linker has no effect",
+            "enable_testing()",
+            "no target links pruned",
+        ],
+    );
+    let whole = "add_library(k SHARED fill.cu)\ntarget_link_libraries(k pruned)\nenable_testing()";
+    let said = warnings(&scratch, &format!("project(k CUDA)\n{calls}\n{whole}"));
+    assert!(!said.contains("cuship"), "{said}");
+    scratch.ok("ninja -C build CMakeFiles/k.dir/fill.cu.o");
+    assert_eq!(
+        scratch.images("build/CMakeFiles/k.dir/fill.cu.o"),
+        "compute_80 sm_80 sm_90a"
+    );
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_library_is_pruned_once_for_all_that_its_users_are_built_for() {
+    let scratch = Scratch::new();
+    scratch.install();
+    scratch.ok("$NVCC12 -c smooth.cu -Xcompiler -fPIC -o theirs.o $(cuship arch '7.0 7.5 8.0 9.0 10.0' --to nvcc --toolkit none); ar rcs libtheirs.a theirs.o; ln -s libtheirs.a libalias.a");
+    let prunes = "find_package(cuship REQUIRED)\nset(CMAKE_CUDA_ARCHITECTURES 70-real)
+        cuship_prune_library(one ${CMAKE_SOURCE_DIR}/libtheirs.a)\ncuship_prune_library(other ${CMAKE_SOURCE_DIR}/libalias.a)";
+    let links = "target_link_libraries(a one)\ntarget_link_libraries(b other)";
+    for (language, targets, expected) in [
+        ("CXX", "find_package(CUDA REQUIRED)\nlist(APPEND CUDA_NVCC_FLAGS -gencode arch=compute_80,code=sm_80)
+            cuda_add_library(a SHARED fill.cu)\ncuda_add_library(b SHARED fill.cu OPTIONS -gencode=arch=compute_90,code=sm_90)", "sm_80 sm_90"),
+        ("CUDA", "add_library(a SHARED fill.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 90-real)
+            add_library(b SHARED fill.cu)\ntarget_compile_options(b PRIVATE \"SHELL:-gencode arch=compute_80,code=sm_100\")", "sm_100 sm_70 sm_75 sm_90"),
+    ] {
+        warnings(&scratch, &format!("project(k {language})\n{prunes}\n{targets}\n{links}"));
+        assert_eq!(scratch.ok("ninja -C build").matches("Pruning").count(), 1);
+        assert_eq!(scratch.images("build/cuship-generated/*/libtheirs.a"), expected);
+    }
+}
