@@ -1,10 +1,6 @@
 //! Why a build tree, a link or a preset could not be read or written.
 
-use std::panic::AssertUnwindSafe;
 use std::path::Path;
-use std::sync::Arc;
-
-type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// The classes of failure, which call for different remedies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,19 +24,15 @@ pub struct Error {
     /// The message without the place. Its wording may change; match on [`Self::kind`] instead.
     pub cause: String,
     kind: ErrorKind,
-    /// Never changed once it is made, so a panic cannot leave it half updated.
-    underlying: Arc<AssertUnwindSafe<Source>>,
 }
 
 impl ErrorKind {
     /// An error of this kind, caused by another error or described by a text.
-    pub(crate) fn at(self, place: &Path, cause: impl Into<Source>) -> Error {
-        let underlying = cause.into();
+    pub(crate) fn at(self, place: &Path, cause: impl ToString) -> Error {
         Error {
             place: place.display().to_string(),
-            cause: underlying.to_string(),
+            cause: cause.to_string(),
             kind: self,
-            underlying: Arc::new(AssertUnwindSafe(underlying)),
         }
     }
 }
@@ -56,24 +48,16 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
-
-    /// The error that this one wraps, which can be downcast to a [`std::io::Error`], for example.
-    ///
-    /// The message already quotes it, so `source()` does not give it a second time.
-    pub fn get_ref(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
-        &*self.underlying.0
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io;
 
     use super::*;
     use crate::headroom::Headroom;
 
     #[test]
-    fn an_error_has_its_kind_place_and_underlying_error() {
+    fn an_error_has_its_kind_and_place() {
         let directory = tempfile::tempdir().unwrap();
         let error = crate::links(directory.path()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::NotABuildDirectory);
@@ -82,12 +66,9 @@ mod tests {
         let error = Headroom::of_linked(&library).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Io);
         assert_eq!(Path::new(&error.place), library);
-        let underlying: &io::Error = error.get_ref().downcast_ref().unwrap();
-        assert_eq!(underlying.kind(), io::ErrorKind::NotFound);
 
         std::fs::write(&library, b"\x7fELF").unwrap();
         let error = Headroom::of_linked(&library).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.get_ref().is::<cuship_elf::Error>());
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-use cuship_arch::Kind;
+use cuship_arch::{ArchList, Code, Kind};
 use cuship_base::plural;
 use cuship_check::Config;
-use cuship_inventory::File;
+use cuship_inventory::{File, Patterns, ReadOptions};
 use cuship_link::BuildLog;
 use cuship_link::build_time::Unit;
 
@@ -65,20 +65,20 @@ fn dropped_architectures(units: &[Unit], rows: &[Cost]) -> Vec<Cost> {
     rows.iter().filter_map(change).collect()
 }
 
-/// Only PTX that has a cubin beside it counts, since the rest is all that its GPUs have. The cubins
+/// The PTX that `cuship arch --ptx newest` would leave out, where it has a cubin beside it. The cubins
 /// are made of that PTX, so leaving it out saves no time.
 fn older_ptx(costs: &Costs) -> Option<Cost> {
     let of_file = |file: &File| {
-        let ptx = || file.images().filter(|image| image.code.kind == Kind::Ptx);
-        let newest = ptx().map(|image| image.code.target.sm).max();
-        let cubins: BTreeSet<_> = file
-            .images()
-            .filter(|image| image.code.kind == Kind::Cubin)
-            .map(|image| image.code.target.sm)
-            .collect();
-        ptx()
-            .filter(|image| Some(image.code.target.sm) < newest)
-            .filter(|image| cubins.contains(&image.code.target.sm))
+        let list: ArchList = file.images().map(|image| image.code).collect();
+        let (before, after) = (list.codes(), list.with_newest_ptx().0.codes());
+        let has_cubin = |code: Code| {
+            before.contains(&Code {
+                kind: Kind::Cubin,
+                ..code
+            })
+        };
+        file.images()
+            .filter(|image| !after.contains(&image.code) && has_cubin(image.code))
             .map(|image| image.stored)
             .sum::<u64>()
     };
@@ -105,7 +105,23 @@ fn duplicates(directory: &Path, units: &[Unit], context: &Context) -> Result<Opt
         ..Config::default()
     };
     let report = context.reading(&Exclude::default(), |options| {
-        cuship_check::check(&[directory.to_owned()], &config, options)
+        // What cuship's CMake functions put there is not the project's to mend.
+        let exclude = Patterns::new(
+            &[
+                &context.settings.exclude.0[..],
+                &["cuship-generated".into()],
+            ]
+            .concat(),
+        )?;
+        let options = ReadOptions {
+            exclude,
+            ..options.clone()
+        };
+        anyhow::Ok(cuship_check::check(
+            &[directory.to_owned()],
+            &config,
+            &options,
+        )?)
     })??;
     let (mut seconds, mut bytes) = (0.0, 0);
     for finding in &report.findings {
