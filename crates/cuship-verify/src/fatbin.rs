@@ -245,10 +245,12 @@ pub(crate) fn verify(old: &[u8], plan: &FatbinPlan, new: &[u8], limit: u64) -> R
     let before: Vec<Image> = old.iter().map(Entry::image).collect();
     let after: Vec<Image> = new.iter().map(Entry::image).collect();
     for (addition, entry) in plan.additions.iter().zip(&new[kept.len()..]) {
-        let is_from_ptx = before
-            .get(addition.source)
-            .is_some_and(|image| image.code.kind == Kind::Ptx);
-        if !is_from_ptx || entry.is_addition(addition, limit) != Some(true) {
+        let is_ptx = |index| {
+            before
+                .get(index)
+                .is_some_and(|image: &Image| image.code.kind == Kind::Ptx)
+        };
+        if !addition.source.is_none_or(is_ptx) || entry.is_addition(addition, limit) != Some(true) {
             reject!(
                 "the new {} cubin of the fatbin from {place:#x} is not what was compiled",
                 addition.target
@@ -256,15 +258,16 @@ pub(crate) fn verify(old: &[u8], plan: &FatbinPlan, new: &[u8], limit: u64) -> R
         }
     }
     let sources = plan.additions.iter().map(|addition| addition.source);
-    let origins: Vec<usize> = kept.iter().copied().chain(sources).collect();
+    let origins: Vec<Option<usize>> = kept.iter().copied().map(Some).chain(sources).collect();
     for &gpu in plan.gpus.iter() {
         let chosen = select::chosen(&after, gpu);
         let gains_cubin = chosen.is_some_and(|index| index >= kept.len());
         let candidates = select::candidates(&after, gpu)
             .into_iter()
             .map(|index| origins[index]);
-        if chosen.map(|index| origins[index]) != select::chosen(&before, gpu)
-            || !(gains_cubin || candidates.eq(select::candidates(&before, gpu)))
+        if chosen.and_then(|index| origins[index]) != select::chosen(&before, gpu)
+            || !(gains_cubin
+                || candidates.eq(select::candidates(&before, gpu).into_iter().map(Some)))
         {
             reject!("the fatbin from {place:#x} would give {gpu} another image");
         }

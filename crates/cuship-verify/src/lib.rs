@@ -75,11 +75,12 @@ pub struct FatbinPlan {
     pub gpus: Arc<[Sm]>,
 }
 
-/// A cubin that was compiled from PTX of the same fatbin.
+/// A cubin that was compiled from PTX of the same fatbin, or linked from the file's `-rdc` code.
 #[derive(Debug, Clone, Copy)]
 pub struct Addition {
-    /// The index of that PTX among the input's images.
-    pub source: usize,
+    /// The index of that PTX among the input's images. A linked cubin has none, and only a GPU that
+    /// had nothing in this fatbin may take it.
+    pub source: Option<usize>,
     /// What it was compiled for.
     pub target: Target,
     /// The 128-bit XXH3 hash of what the compiler wrote.

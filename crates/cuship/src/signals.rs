@@ -1,6 +1,6 @@
 //! Ending cleanly on a signal.
 //!
-//! Ctrl-C, `SIGTERM` and `SIGHUP` remove unfinished output, and then end the program as they
+//! Ctrl-C, `SIGTERM` and `SIGHUP` remove unfinished output, end the compilers at work, and then end the program as they
 //! otherwise would. `SIGBUS`, which means that a mapped file has lost the part being read, becomes
 //! an ordinary error. A handler may do very little, so it only passes the signal on to a thread.
 
@@ -78,6 +78,7 @@ fn watch(mut pipe: PipeReader) {
         return;
     }
     cuship_disk::abandon_output();
+    kill_descendants("self");
     match FAULT.load(Ordering::SeqCst) {
         0 => die_of(number[0].into()),
         address => {
@@ -89,6 +90,25 @@ fn watch(mut pipe: PipeReader) {
                 "{place}: it shrank while it was being read, or its disk failed"
             ));
             exit_now(EXIT_FAILED.into());
+        }
+    }
+}
+
+/// A compiler may have started programs of its own.
+fn kill_descendants(process: &str) {
+    for thread in std::fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        for child in children.split_whitespace() {
+            let Ok(id) = child.parse() else { continue };
+            // SAFETY: `kill` takes no pointers. A process that is stopped starts no further ones.
+            let send = |signal| unsafe { libc::kill(id, signal) };
+            send(libc::SIGSTOP);
+            kill_descendants(child);
+            send(libc::SIGKILL);
         }
     }
 }

@@ -5,19 +5,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cuship_arch::select::Image;
-use cuship_arch::{Driver, Version};
+use cuship_arch::{Driver, Kind, Version};
 use cuship_assess::coverage::{Cause, Coverage, Need};
 use cuship_base::Fault;
 use cuship_binary::{Binary, Hold};
 use cuship_disk::Shared;
-use cuship_fatbin::Entry;
+use cuship_fatbin::{Entry, Unpacker};
 use cuship_inventory::ReadOptions;
 
 use super::file_report::FileReport;
 use super::images::{Addition, ImagePlan};
 use super::repack::Spool;
+use super::sources::{ImageId, Sources};
 use crate::policy::Policy;
-use crate::precompile::{self, Blocked, Compiled, Job, LeftAsPtx, Obstacle, Queue, Wanted};
+use crate::precompile::{self, Blocked, Compiled, Job, LeftAsPtx, Obstacle, Ptxas, Queue, Wanted};
 use crate::selection::Selection;
 
 /// A cubin that a fatbin should get.
@@ -25,6 +26,12 @@ pub(super) struct Module {
     /// An index into [`ImagePlan::fatbins`].
     fatbin: usize,
     wanted: Wanted,
+    /// The index of its PTX in that fatbin, unless it comes of a device link.
+    source: Option<usize>,
+    inputs: Vec<ImageId>,
+    /// The first of those that is PTX, whose flags it takes.
+    model: ImageId,
+    ptx_bytes: u64,
     job: Result<Job, Blocked>,
 }
 
@@ -33,14 +40,28 @@ pub(super) struct Additions {
     modules: Vec<Module>,
 }
 
-fn source<'b>(
-    binary: &'b Binary,
-    plan: &ImagePlan,
-    fatbin: usize,
-    wanted: Wanted,
-) -> &'b Entry<'b> {
-    let id = plan.fatbins[fatbin].placed.id;
-    &binary.section(id).fatbins[id.fatbin].entries[wanted.source]
+fn entry<'b>(binary: &'b Binary, (id, index): ImageId) -> &'b Entry<'b> {
+    &binary.section(id).fatbins[id.fatbin].entries[index]
+}
+
+impl Module {
+    /// What `key_of` makes of each input, given its index and its unpacked bytes.
+    fn input_keys(
+        &self,
+        binary: &Binary,
+        unpacker: &mut Unpacker,
+        key_of: impl Fn(usize, &[u8]) -> std::io::Result<String>,
+    ) -> Result<Vec<String>, Fault> {
+        let mut keys = Vec::new();
+        for (index, &input) in self.inputs.iter().enumerate() {
+            let image = unpacker.unpack(entry(binary, input));
+            keys.push(key_of(
+                index,
+                image.map_err(|error| binary.locate(input.0, error))?,
+            )?);
+        }
+        Ok(keys)
+    }
 }
 
 pub(super) struct Precompiler<'p> {
@@ -54,41 +75,65 @@ pub(super) struct Precompiler<'p> {
 impl Precompiler<'_> {
     fn modules(&self, plan: &ImagePlan, binary: &Binary) -> Vec<Module> {
         let (coverage, mut floors) = (Coverage::of(plan.file), BTreeMap::new());
+        let (settings, is_loaded) = (self.queue.settings, plan.file.loading_rule());
         let mut modules = Vec::new();
         for (index, fatbin) in plan.fatbins.iter().enumerate() {
             let placed = fatbin.placed;
-            let images = placed.fatbin.selectable();
-            if placed.fatbin.is_bare {
+            if placed.fatbin.is_bare || (placed.is_relocatable() && !is_loaded(&placed)) {
                 continue;
             }
+            let sources = Sources::of(plan.file, placed);
             for wanted in
-                precompile::wanted(&images, &self.queue.settings.gpus, &fatbin.selection.gpus)
+                precompile::wanted(&sources.images, &settings.gpus, &fatbin.selection.gpus)
             {
-                let (gpu, entry) = (wanted.target.sm, source(binary, plan, index, wanted));
+                let inputs = sources.inputs(wanted).unwrap_or_default();
+                let ptx = || {
+                    inputs
+                        .iter()
+                        .copied()
+                        .filter(|&id| entry(binary, id).code.kind == Kind::Ptx)
+                };
+                let Some(model) = ptx().next() else { continue };
+                let version = ptx()
+                    .map(|id| entry(binary, id).version)
+                    .max()
+                    .unwrap_or_default();
+                let ptx_bytes = ptx()
+                    .map(|id| entry(binary, id).unpacked_size())
+                    .fold(0, u64::saturating_add);
+
+                let (target, source) = (wanted.target, sources.own(wanted));
                 let floor = *floors
-                    .entry(gpu)
-                    .or_insert_with(|| coverage.least_driver([gpu]).map(|need| need.driver));
+                    .entry(target.sm)
+                    .or_insert_with(|| coverage.least_driver([target.sm]).map(|need| need.driver));
                 let allowed = floor
                     .max(self.policy.compression.min_driver)
-                    .unwrap_or(Driver(0));
-                let allowed = allowed.max(Driver::for_ptx(entry.version));
-                let job = if binary.may_rewrite(placed.id) {
-                    Job::new(
-                        entry,
-                        placed.is_relocatable(),
-                        wanted.target,
-                        allowed,
-                        self.queue.settings,
-                    )
-                } else {
+                    .unwrap_or(Driver(0))
+                    .max(Driver::for_ptx(version));
+                let job = if !binary.may_rewrite(placed.id) {
                     Err(held(Hold::AmongData))
+                } else if placed.is_relocatable() {
+                    Err(Obstacle::Relocatable.since(precompile::NOT_LINKED))
+                } else {
+                    let entries: Vec<_> = inputs.iter().map(|&id| entry(binary, id)).collect();
+                    Ptxas::choose(
+                        &settings.compilers,
+                        version,
+                        target,
+                        allowed,
+                        source.is_none(),
+                    )
+                    .and_then(|compiler| Job::new(&entries, source.is_none(), target, compiler))
                 };
-                // Nothing is lost where a fatbin has no function, or was only an input of the link.
-                let is_spent = || placed.is_relocatable() && coverage.on(gpu, None).ptx == 0;
-                if job.is_ok() || !(placed.fatbin.has_no_functions || is_spent()) {
+                // Nothing is lost where a fatbin has no function.
+                if job.is_ok() || !placed.fatbin.has_no_functions {
                     modules.push(Module {
                         fatbin: index,
                         wanted,
+                        source,
+                        inputs,
+                        model,
+                        ptx_bytes: ptx_bytes.min(1 << 40),
                         job,
                     });
                 }
@@ -103,11 +148,11 @@ impl Precompiler<'_> {
             self.options
                 .with_unpackers(&self.modules(plan, binary), |unpacker, module| {
                     let Ok(job) = &module.job else { return Ok(()) };
-                    let image = unpacker.unpack(source(binary, plan, module.fatbin, module.wanted));
-                    let id = plan.fatbins[module.fatbin].placed.id;
-                    Ok(self
-                        .queue
-                        .add(job, image.map_err(|error| binary.locate(id, error))?)?)
+                    let keys = module.input_keys(binary, unpacker, |index, image| {
+                        self.queue.add_input(job, index, image)
+                    })?;
+                    self.queue.add_link(job, keys);
+                    Ok(())
                 });
         results.into_iter().collect()
     }
@@ -123,20 +168,21 @@ impl Precompiler<'_> {
         let spool = Spool::new_in(scratch)?;
         let compiled = if self.compiles { &modules[..] } else { &[] };
         let results = self.options.with_unpackers(compiled, |unpacker, module| {
-            let entry = source(binary, plan, module.fatbin, module.wanted);
-            let locate = |error| binary.locate(plan.fatbins[module.fatbin].placed.id, error);
-            let (cubin, digest) = match &module.job {
-                Ok(job) => match self
-                    .queue
-                    .result(job, unpacker.unpack(entry).map_err(locate)?)
-                {
-                    Ok(result) => result,
-                    Err(blocked) => return Ok::<_, Fault>(Err(blocked)),
-                },
-                Err(blocked) => return Ok(Err(blocked.clone())),
+            let job = match &module.job {
+                Ok(job) => job,
+                Err(blocked) => return Ok::<_, Fault>(Err(blocked.clone())),
             };
+            let keys = module.input_keys(binary, unpacker, |index, image| {
+                Ok(self.queue.input_key(job, index, image))
+            })?;
+            let (cubin, digest) = match self.queue.result(job, &keys) {
+                Ok(result) => result,
+                Err(blocked) => return Ok(Err(blocked)),
+            };
+            let entry = entry(binary, module.model);
+            let locate = |error| binary.locate(module.model.0, error);
             let (codec, level) = self.policy.compression.for_cubin_of(entry);
-            let Wanted { source, target } = module.wanted;
+            let (source, target) = (module.source, module.wanted.target);
             let (bytes, version) = entry
                 .compiled(&cubin, target, codec, level)
                 .map_err(locate)?;
@@ -182,7 +228,7 @@ impl Precompiler<'_> {
             .collect();
         let added: Vec<Wanted> = compiled.iter().map(|module| module.wanted).collect();
         if precompile::is_harmless(
-            &fatbin.placed.fatbin.selectable(),
+            &Sources::of(plan.file, fatbin.placed).images,
             &added,
             &fatbin.selection.gpus,
         ) {
@@ -211,14 +257,15 @@ impl Additions {
     /// Completes the report of a file, once it is known which fatbins were held.
     pub(super) fn report(&self, queue: &Queue, plan: &ImagePlan, report: &mut FileReport) {
         let mut compiled: BTreeMap<(String, Version), (usize, u64)> = BTreeMap::new();
-        for Module {
+        for &Module {
             fatbin,
             wanted,
-            job,
+            ptx_bytes,
+            ref job,
+            ..
         } in &self.modules
         {
-            let fatbin = &plan.fatbins[*fatbin];
-            let ptx_bytes = fatbin.placed.fatbin.images[wanted.source].unpacked;
+            let fatbin = &plan.fatbins[fatbin];
             let hold = fatbin.hold.filter(|_| !fatbin.additions.is_empty());
             match job
                 .clone()

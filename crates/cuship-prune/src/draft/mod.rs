@@ -7,6 +7,7 @@ mod images;
 mod leftovers;
 mod pass;
 mod repack;
+mod sources;
 mod survey;
 
 use cuship_assess::coverage::Coverage;

@@ -5,6 +5,7 @@
 
 mod cache;
 mod options;
+mod process;
 mod ptxas;
 mod queue;
 mod targets;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use cuship_arch::{Sm, Target, Version};
 use serde::Serialize;
 
+pub(crate) use options::NOT_LINKED;
 pub use ptxas::Ptxas;
 pub(crate) use queue::{Job, Queue};
 pub(crate) use targets::{Wanted, is_harmless, wanted};
@@ -29,6 +31,8 @@ pub struct Precompile {
     pub compilers: Vec<Ptxas>,
     /// Where cubins are kept between runs, if anywhere.
     pub cache: Option<PathBuf>,
+    /// The bytes that those may take.
+    pub cache_size: u64,
 }
 
 /// The modules of one file that one ptxas compiled for one target, or would in a dry run.
@@ -65,9 +69,9 @@ pub struct LeftAsPtx {
 pub enum Obstacle {
     /// No ptxas at hand knows both the PTX and the GPU, within the oldest driver.
     NoCompiler,
-    /// ptxas refused it.
+    /// ptxas or nvlink refused it.
     Failed,
-    /// It is `-rdc` code, which is of no use without a device link.
+    /// It is `-rdc` code that is not linked yet.
     Relocatable,
     /// Its fatbin cannot grow, or cuship does not understand the entry.
     Unsupported,

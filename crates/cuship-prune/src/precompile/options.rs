@@ -9,13 +9,13 @@ const REPLACED_WITH_VALUE: [&str; 4] = ["-arch", "--gpu-name", "-m", "--machine"
 const DROPPED: [&str; 5] = ["-Werror", "--warning-as-error", "-v", "--verbose", "-m64"];
 const NAME_FILES: [&str; 4] = ["-o", "--output-file", "-optf", "--options-file"];
 
-pub(super) fn for_ptxas(recorded: &str) -> Result<Vec<String>, Blocked> {
+pub(super) fn for_ptxas(recorded: &str, is_link_input: bool) -> Result<Vec<String>, Blocked> {
     let mut options = Vec::new();
     let mut words = recorded.split_whitespace();
     while let Some(word) = words.next() {
         let name = word.split('=').next().unwrap_or_default();
-        if RELOCATABLE.contains(&name) {
-            return Err(Obstacle::Relocatable.since(RELOCATABLE_CODE));
+        if RELOCATABLE.contains(&name) && !is_link_input {
+            return Err(Obstacle::Relocatable.since(NOT_LINKED));
         }
         // ptxas runs in an empty directory, which it cannot leave without a slash or an options file.
         if NAME_FILES
@@ -33,11 +33,18 @@ pub(super) fn for_ptxas(recorded: &str) -> Result<Vec<String>, Blocked> {
             options.push(word.to_owned());
         }
     }
+    if is_link_input
+        && !options
+            .iter()
+            .any(|option| RELOCATABLE.contains(&option.as_str()))
+    {
+        options.push("-c".into());
+    }
     Ok(options)
 }
 
-pub(super) const RELOCATABLE_CODE: &str =
-    "it is -rdc code, which must also be linked on the device; rebuild it for this GPU";
+pub(crate) const NOT_LINKED: &str =
+    "it is -rdc code that is not linked yet; precompile the library or program that links it";
 
 #[cfg(test)]
 mod tests {
@@ -45,9 +52,11 @@ mod tests {
 
     #[test]
     fn only_options_for_the_code_get_through() {
-        let options =
-            for_ptxas(" -O1 -arch sm_80 --fmad false -Werror --gpu-name=sm_80 -maxrregcount=40 ")
-                .unwrap();
+        let options = for_ptxas(
+            " -O1 -arch sm_80 --fmad false -Werror --gpu-name=sm_80 -maxrregcount=40 ",
+            false,
+        )
+        .unwrap();
         assert_eq!(options, ["-O1", "--fmad", "false", "-maxrregcount=40"]);
         for recorded in [
             "-o x",
@@ -55,10 +64,13 @@ mod tests {
             "@module.ptx",
             "--trace /etc/x",
         ] {
-            assert_eq!(for_ptxas(recorded).unwrap_err().0, Obstacle::Unsupported);
+            assert_eq!(
+                for_ptxas(recorded, true).unwrap_err().0,
+                Obstacle::Unsupported
+            );
         }
         assert_eq!(
-            for_ptxas("--compile-only ").unwrap_err().0,
+            for_ptxas("--compile-only ", false).unwrap_err().0,
             Obstacle::Relocatable
         );
     }

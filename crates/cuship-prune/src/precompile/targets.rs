@@ -8,7 +8,7 @@ use cuship_arch::{Code, Kind, Sm, Target};
 /// A cubin to compile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Wanted {
-    /// The index of the PTX in its fatbin.
+    /// The index of the PTX among the images that the GPU chooses from.
     pub source: usize,
     pub target: Target,
 }

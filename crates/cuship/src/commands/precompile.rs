@@ -15,10 +15,11 @@ use super::{Outcome, prune_summary};
 use crate::compilers;
 use crate::context::{Context, Inputs};
 use crate::render::{self, Document, Format, formats};
+use crate::settings::Size;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Needs a ptxas, and no GPU. Exits with 1 if a module did not compile.\n\nExamples:\n  cuship precompile .venv --gpu H100 --in-place\n  cuship precompile libfoo.so --gpu B200 --min-driver 580 -o fast.so"
+    after_help = "Needs a ptxas, and no GPU. Exits with 1 if a module did not compile, or much PTX is left.\n\nExamples:\n  cuship precompile .venv --gpu H100 --in-place\n  cuship precompile libfoo.so --gpu B200 --min-driver 580 -o fast.so"
 )]
 pub(crate) struct Args {
     /// Add cubins for these GPUs: H100, "RTX 4090", sm_90, 9.0 or native
@@ -51,6 +52,17 @@ pub(super) struct Compiling {
     /// Keep no cubins for later runs
     #[arg(long)]
     no_cache: bool,
+    /// The size that the cache may take
+    #[arg(
+        long,
+        value_name = "SIZE",
+        default_value = "4GiB",
+        hide_short_help = true
+    )]
+    cache_size: Size,
+    /// Exit with 1 if a GPU would still compile more PTX than this
+    #[arg(long, value_name = "SIZE", default_value = "1MiB")]
+    allow_ptx: Size,
 }
 
 impl Compiling {
@@ -61,6 +73,7 @@ impl Compiling {
         );
         let mut settings = Precompile::default();
         settings.gpus.clone_from(&gpus.named);
+        settings.cache_size = self.cache_size.0;
         settings.compilers = self
             .ptxas
             .iter()
@@ -110,9 +123,22 @@ impl Compiling {
                 path.display()
             ));
         }
+        // Code that is not linked yet is in no program's first start.
+        let mut by_gpu: BTreeMap<_, u64> = BTreeMap::new();
+        for left in left().filter(|left| left.reason != Obstacle::Relocatable) {
+            *by_gpu.entry(left.gpu).or_default() += left.ptx_bytes;
+        }
+        by_gpu.retain(|_, bytes| *bytes > self.allow_ptx.0);
+        for (gpu, &bytes) in &by_gpu {
+            render::warning(format!(
+                "{gpu} would still compile {} of PTX, which is more than --allow-ptx {}",
+                human_bytes(bytes),
+                human_bytes(self.allow_ptx.0)
+            ));
+        }
         Outcome::of(
             is_complete,
-            left().any(|left| strict || left.reason.is_fault()),
+            !by_gpu.is_empty() || left().any(|left| strict || left.reason.is_fault()),
         )
     }
 }

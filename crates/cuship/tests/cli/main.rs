@@ -6,6 +6,7 @@ mod common;
 mod arch;
 mod check;
 mod compat;
+mod compilers;
 mod doctor;
 mod environments;
 mod fit;

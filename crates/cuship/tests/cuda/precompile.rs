@@ -183,3 +183,68 @@ fn what_cannot_be_compiled_keeps_its_ptx_and_says_why() {
     scratch.ok(&format!("{command} --exclude bad.fatbin"));
     scratch.exits(1, &format!("{command} --exclude bad.fatbin --strict"));
 }
+
+/// xgboost 1.6.2 holds NCCL in this way.
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn rdc_code_is_linked_as_nvcc_would_link_it() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "caller.cu",
+        "__device__ int twice(int);\n__global__ void caller(int* x) { *x = twice(*x); }",
+    );
+    scratch.write(
+        "callee.cu",
+        "__device__ int count;\n__device__ int twice(int x) { return 2 * x + count++; }",
+    );
+    let build = "$NVCC12 -shared -Xcompiler -fPIC -rdc=true";
+    scratch.ok(&format!(
+        "{build} -arch=sm_80 caller.cu callee.cu -o lib.so; {build} -gencode arch=compute_80,code=sm_90 caller.cu callee.cu -o theirs.so
+        cuship prune lib.so --gpu H100 -o pruned.so; mkdir alone; cp $TOOLKITS/cuda-12.8/bin/ptxas alone"
+    ));
+    assert_has(
+        &scratch.refused("cuship precompile lib.so --gpu H100 --ptxas alone/ptxas -o fast.so"),
+        &["nvlink beside it", "cuda-nvcc-tools"],
+    );
+
+    // cuobjdump reads only the first section of device code, so the last cubin is cut out for it.
+    let code = |library: &str| {
+        scratch.ok(&format!(
+        r#"python -c 'import sys; data = open("{library}", "rb").read(); sys.stdout.buffer.write(max(
+            (data[at:] for at in range(len(data)) if data.startswith(b"\x7fELF", at) and data[at + 16:at + 20] == b"\2\0\xbe\0" and data[at + 48] == 90), key=len))' > linked.cubin
+        cuobjdump -sass -fun _Z6callerPi linked.cubin | grep -o '\*/ .*;'"#))
+    };
+    for input in ["lib.so", "pruned.so"] {
+        scratch.ok(&format!("cuship precompile {input} --gpu H100 {PTXAS12} --strict --compress none -o fast.so; python -c 'import ctypes; ctypes.CDLL(\"./fast.so\")'"));
+        scratch.exits(1, &format!("cuship compat {input} --gpu H100 --strict"));
+        scratch.ok("cuship compat fast.so --gpu H100 --strict");
+        assert_eq!(code("fast.so"), code("theirs.so"));
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn much_ptx_that_stays_is_a_finding_and_the_cache_is_bounded() {
+    let scratch = with_library();
+    scratch.ok(&format!(
+        "$NVCC12 -fatbin {ONLY_PTX} fill.cu -o a.fatbin
+        echo '.section .rodata; .balign 8; .incbin \"a.fatbin\"' | cc -shared -x assembler - -o held.so"
+    ));
+    let command = format!("cuship precompile held.so --gpu H100 {PTXAS12} --in-place");
+    scratch.ok(&command);
+    assert_has(
+        &scratch.exits(1, &format!("{command} --allow-ptx 100")).err,
+        &["sm_90 would still compile"],
+    );
+
+    scratch.ok(&format!(
+        "cuship precompile lib.so --gpu H100 {PTXAS12} --cache small --cache-size 1KiB --in-place"
+    ));
+    assert_eq!(
+        (
+            scratch.images("lib.so").as_str(),
+            scratch.ok("ls small/v1").as_str()
+        ),
+        ("compute_80 sm_90", "")
+    );
+}
