@@ -1,4 +1,4 @@
-// Cooperative and cluster launches, large shared memory, a second context and wrong arguments.
+// Cooperative and cluster launches, large shared memory, variables, a second context and wrong arguments.
 #include <cuda.h>
 
 #include <array>
@@ -34,7 +34,11 @@ std::string refusal(const Kernel& kernel, Arguments... arguments) try {
 
 int main(int, char** argv) {
   // No context exists yet.
-  Kernel kernel = Library::from_file(argv[1], "").kernel(Request("probe"));
+  Library library = Library::from_file(argv[1], "");
+  library.link_in_background(Request("probe"));
+  Kernel kernel = library.kernel(Request("probe"));
+  library.wait_for_links();
+  EXPECT(library.link_count() == 1);
   EXPECT((run(kernel, false, 0, 4) == Report{0, 1, 7}));
   EXPECT((run(kernel, false, 2, 4) == Report{0, 2, 7}));
   EXPECT((run(kernel, false, 0, 100 << 10) == Report{0, 1, 7}));
@@ -42,6 +46,11 @@ int main(int, char** argv) {
   EXPECT((run(kernel, true, 0, 150 << 10) == Report{1, 1, 7}));
   EXPECT(refusal(kernel, 1) == "`probe` takes 2 arguments, not 1");
   EXPECT(refusal(kernel, nullptr, 1L) == "argument 2 of `probe` takes 4 bytes, not 8");
+  int value = 2;
+  EXPECT(cuMemcpyHtoD(kernel.variable("tuning::added").address, &value, sizeof value) == 0);
+  EXPECT(run(kernel, false, 0, 4)[2] == 9);
+  EXPECT(kernel.variable("launches").size == sizeof value);
+  EXPECT(cuMemcpyDtoH(&value, kernel.variable("launches").address, sizeof value) == 0 && value == 6);
   CUcontext second;
 #if CUDA_VERSION >= 13000
   EXPECT(cuCtxCreate(&second, nullptr, 0, 0) == 0);

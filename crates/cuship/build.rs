@@ -49,6 +49,17 @@ fn main() -> io::Result<()> {
         &out.join("lib"),
         |name| ["libcuship_jit.a", "libcuship_jit.so"].contains(&name),
     )?;
+    let archive = out.join("lib/libcuship_jit.a");
+    if !Command::new("sh")
+        .arg("../cuship-jit/seal.sh")
+        .args([&archive, &archive])
+        .status()?
+        .success()
+    {
+        return Err(io::Error::other(
+            "libcuship_jit.a could not be sealed; that needs GNU binutils for the target",
+        ));
+    }
     copy_files(
         "include/cuship".as_ref(),
         &out.join("include/cuship"),

@@ -9,8 +9,9 @@ source:
 build:
   script:
     - cargo build --release --locked --package cuship --package cuship-jit --target-dir built
-    - install -D -t $PREFIX/bin $(find built -path '*/release/cuship')
-    - install -D -m 644 -t $PREFIX/lib $(find built -path '*/release/libcuship_jit.so' -o -path '*/release/libcuship_jit.a')
+    - install -D -t $PREFIX/bin $(find built -path '*/release/cuship' -o -path '*/release/cuship-spare')
+    - install -D -m 644 -t $PREFIX/lib $(find built -path '*/release/libcuship_jit.so')
+    - sh crates/cuship-jit/seal.sh $(find built -path '*/release/libcuship_jit.a') $PREFIX/lib/libcuship_jit.a
     - $PREFIX/bin/cuship cmake-package $PREFIX
 
 requirements:

@@ -22,3 +22,13 @@ def executable() -> Path:
 def jit_library() -> Path:
     """The shared JIT runtime, for ctypes."""
     return _installed("lib", "libcuship_jit.so")
+
+
+def jit_static_library() -> Path:
+    """The static JIT runtime, for an extension module."""
+    return _installed("lib", "libcuship_jit.a")
+
+
+def jit_include_directory() -> Path:
+    """The directory that holds `cuship/jit.h`."""
+    return _installed("include/cuship", "jit.h").parent.parent

@@ -134,7 +134,7 @@ pub(crate) fn toolkits(sh: &Shell) -> Result<()> {
     wheels(
         sh,
         &root.join("backends"),
-        "scikit-build-core==1.2.1 packaging pathspec",
+        "scikit-build-core==1.2.1 setuptools==80.9.0 packaging pathspec",
         None,
     )?;
     conda(sh, &root.join("cmake"), "cmake=4.4")?;

@@ -1,10 +1,9 @@
 //! What precompiling every combination would cost instead of a pack.
 
 use cuship_elf::Elf;
+use cuship_jit::Index;
 
-use crate::manifest::Manifest;
 use crate::nvcc::Object;
-use crate::slots::combination_count;
 
 /// One combination that was linked.
 pub(crate) struct Trial {
@@ -42,7 +41,7 @@ fn own_bytes(cubin: &[u8]) -> u64 {
 }
 
 impl Comparison {
-    pub(crate) fn new(manifest: &Manifest, objects: &[Object], trials: &[Trial]) -> Self {
+    pub(crate) fn new(index: &Index, objects: &[Object], trials: &[Trial]) -> Self {
         /// About what zstd leaves of machine code.
         const COMPRESSED: f64 = 0.2;
         // Headers take most of a fragment's time, and one unit reads them once.
@@ -51,12 +50,12 @@ impl Comparison {
             .map(|object| object.seconds)
             .fold(0.0, f64::max);
         let mut comparison = Self::default();
-        for kernel in &manifest.kernels {
+        for kernel in index.kernels.values() {
             let own: Vec<&Trial> = trials
                 .iter()
                 .filter(|trial| trial.kernel == kernel.slots[0])
                 .collect();
-            let count = combination_count(manifest, kernel);
+            let count = index.combination_count(kernel);
             let for_all = |each: fn(&Trial) -> f64| {
                 own.iter().copied().map(each).sum::<f64>() * count as f64 / own.len() as f64
             };

@@ -72,6 +72,7 @@ pub fn build(
         let mut spec = KernelSpec::default();
         spec.entry = kernel.entry.clone();
         spec.slots = kernel.slots.clone();
+        spec.excluded = kernel.excluded.clone();
         index.kernels.insert(kernel.slots[0].clone(), spec);
     }
     let fragments = manifest
@@ -85,10 +86,11 @@ pub fn build(
                 &object.fatbin[..],
             )
         });
+    let pack = Pack::assemble(index, fragments)
+        .map_err(|error| Error::new(ErrorKind::Pack, "the pack", error))?;
     Ok(Built {
-        pack: Pack::assemble(index, fragments)
-            .map_err(|error| Error::new(ErrorKind::Pack, "the pack", &error).wrapping(error))?,
-        precompiled: Comparison::new(manifest, &objects, &trials),
+        precompiled: Comparison::new(pack.index(), &objects, &trials),
+        pack,
         compiled: objects.iter().filter(|object| object.is_new).count(),
         dependencies: objects
             .iter()

@@ -35,6 +35,8 @@ struct WrittenSlot {
     matrix: BTreeMap<String, Value>,
     #[serde(default)]
     options: Vec<String>,
+    #[serde(default)]
+    exclude: Vec<BTreeMap<String, Value>>,
     entry: Option<String>,
     #[serde(default)]
     slots: Vec<String>,
@@ -58,6 +60,8 @@ pub(crate) struct Kernel {
     pub entry: String,
     /// Its own first.
     pub slots: Vec<String>,
+    /// What it, or one of its slots, leaves out.
+    pub excluded: Vec<Parameters>,
 }
 
 /// One compilation.
@@ -78,6 +82,12 @@ impl Variant {
         }
         label
     }
+}
+
+/// Whether `all` has each value of `some`.
+pub(crate) fn is_within(some: &Parameters, all: &Parameters) -> bool {
+    some.iter()
+        .all(|(name, value)| all.get(name) == Some(value))
 }
 
 fn scalar(value: &Value) -> Result<String, String> {
@@ -142,7 +152,35 @@ fn syntax_error(path: &Path, text: &str, error: toml::de::Error) -> Error {
     let offset = error.span().map_or(0, |span| span.start);
     let newlines = text.bytes().take(offset).filter(|&byte| byte == b'\n');
     let place = format!("{}:{}", path.display(), newlines.count() + 1);
-    Error::new(ErrorKind::Manifest, place, error.message()).wrapping(error)
+    Error::new(ErrorKind::Manifest, place, error.message())
+}
+
+/// A slot's `exclude`, with one rule for each choice among the lists in it.
+fn exclusions(written: &WrittenSlot) -> Result<Vec<Parameters>, String> {
+    let mut all = Vec::new();
+    for table in &written.exclude {
+        let mut rules = vec![Parameters::new()];
+        for (name, listed) in table {
+            let values = values(name, listed)?;
+            if rules.len() * values.len() > MOST_VARIANTS {
+                return Err(format!(
+                    "`exclude` has more than {MOST_VARIANTS} combinations"
+                ));
+            }
+            let with = |rule: &Parameters, value: &String| {
+                rule.clone()
+                    .into_iter()
+                    .chain([(name.clone(), value.clone())])
+                    .collect()
+            };
+            rules = rules
+                .iter()
+                .flat_map(|rule| values.keys().map(|value| with(rule, value)))
+                .collect();
+        }
+        all.extend(rules);
+    }
+    Ok(all)
 }
 
 fn expand(
@@ -227,9 +265,42 @@ impl Manifest {
                     .map_err(|problem| fail(format!("`{name}`: {problem}")))?,
             );
         }
-        let kernel = |(name, kernel): (&String, &WrittenSlot)| Kernel {
-            entry: kernel.entry.clone().unwrap_or(name.clone()),
-            slots: [std::slice::from_ref(name), &kernel.slots].concat(),
+        let mut excluded = BTreeMap::new();
+        for (name, slot) in written.kernels.iter().chain(&written.fragments) {
+            let in_reach =
+                |variant: &&Variant| variant.slot == *name || slot.slots.contains(&variant.slot);
+            let rules = exclusions(slot).map_err(|problem| fail(format!("`{name}`: {problem}")))?;
+            for (parameter, value) in rules.iter().flatten() {
+                if !variants
+                    .iter()
+                    .filter(in_reach)
+                    .any(|variant| variant.parameters.get(parameter) == Some(value))
+                {
+                    return Err(fail(format!(
+                        "`{name}` excludes {parameter}={value}, which is in no matrix of its own or of its slots"
+                    )));
+                }
+            }
+            excluded.insert(name, rules);
+        }
+        variants.retain(|variant| {
+            !excluded[&variant.slot]
+                .iter()
+                .any(|rule| is_within(rule, &variant.parameters))
+        });
+
+        let kernel = |(name, kernel): (&String, &WrittenSlot)| {
+            let slots = [std::slice::from_ref(name), &kernel.slots].concat();
+            Kernel {
+                entry: kernel.entry.clone().unwrap_or(name.clone()),
+                excluded: slots
+                    .iter()
+                    .filter_map(|slot| excluded.get(slot))
+                    .flatten()
+                    .cloned()
+                    .collect(),
+                slots,
+            }
         };
         let manifest = Self {
             path: path.to_owned(),

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
+use cuship_jit::Parameters;
 use rayon::prelude::*;
 
 use crate::comparison::Trial;
-use crate::manifest::{Kernel, Manifest};
+use crate::manifest::{Kernel, Manifest, is_within};
 use crate::nvcc::Object;
 use crate::{Error, ErrorKind, Nvcc};
 
@@ -26,18 +27,12 @@ fn values<'m>(manifest: &'m Manifest, slots: &[String]) -> Values<'m> {
     values
 }
 
-/// How many kernels precompiling would make of this one.
-pub(crate) fn combination_count(manifest: &Manifest, kernel: &Kernel) -> u64 {
-    values(manifest, &kernel.slots)
-        .values()
-        .fold(1, |count: u64, values| {
-            count.saturating_mul(values.len() as u64)
-        })
-}
-
 /// Each slot must have fragments, and slots that share a parameter must all have each of its values.
 pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
-    for Kernel { slots, .. } in &manifest.kernels {
+    for Kernel {
+        slots, excluded, ..
+    } in &manifest.kernels
+    {
         let all = values(manifest, slots);
         for (index, slot) in slots.iter().enumerate() {
             if manifest
@@ -46,7 +41,7 @@ pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
                 .all(|variant| variant.slot != *slot)
             {
                 return Err(format!(
-                    "the slot `{slot}` of `{}` is left unfilled: there is no [fragments.{slot}]",
+                    "the slot `{slot}` of `{}` is left unfilled: there is no [fragments.{slot}], or all of it is excluded",
                     slots[0]
                 ));
             }
@@ -54,7 +49,12 @@ pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
                 return Err(format!("`{}` names the slot `{slot}` twice", slots[0]));
             }
             for (name, own) in values(manifest, std::slice::from_ref(slot)) {
-                if let Some(value) = all[name].difference(&own).next() {
+                let is_left_out = |value: &str| {
+                    excluded
+                        .iter()
+                        .any(|rule| rule.get(name).is_some_and(|named| named == value))
+                };
+                if let Some(value) = all[name].difference(&own).find(|value| !is_left_out(value)) {
                     return Err(format!(
                         "the slot `{slot}` of `{}` is left unfilled for {name}={value}",
                         slots[0]
@@ -66,31 +66,53 @@ pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
     Ok(())
 }
 
-/// Combinations, as indices of variants, that together use every fragment of a kernel.
+/// Variants that fill `slots` and agree with `chosen`, the least used first. `None` if all are left out.
+fn fill(
+    manifest: &Manifest,
+    kernel: &Kernel,
+    slots: &[String],
+    chosen: &Parameters,
+    uses: &[usize],
+) -> Option<Vec<usize>> {
+    if kernel.excluded.iter().any(|rule| is_within(rule, chosen)) {
+        return None;
+    }
+    let [slot, rest @ ..] = slots else {
+        return Some(Vec::new());
+    };
+    let fits = |&index: &usize| {
+        let variant = &manifest.variants[index];
+        variant.slot == *slot
+            && variant
+                .parameters
+                .iter()
+                .all(|(name, value)| chosen.get(name).is_none_or(|other| other == value))
+    };
+    let mut fitting: Vec<usize> = (0..uses.len()).filter(fits).collect();
+    fitting.sort_by_key(|&index| uses[index]);
+    fitting.into_iter().find_map(|index| {
+        let chosen = chosen
+            .clone()
+            .into_iter()
+            .chain(manifest.variants[index].parameters.clone())
+            .collect();
+        Some([vec![index], fill(manifest, kernel, rest, &chosen, uses)?].concat())
+    })
+}
+
+/// Combinations, as indices of variants, that together use every fragment that a kernel can use.
 fn covering(manifest: &Manifest, kernel: &Kernel) -> Vec<Vec<usize>> {
     let mut uses = vec![0; manifest.variants.len()];
     let mut combinations = Vec::new();
-    while let Some(unused) = (0..uses.len())
-        .find(|&index| uses[index] == 0 && kernel.slots.contains(&manifest.variants[index].slot))
-    {
-        let mut chosen = manifest.variants[unused].parameters.clone();
-        let mut fill = |slot: &String| {
-            let fits = |&index: &usize| {
-                let variant = &manifest.variants[index];
-                variant.slot == *slot
-                    && variant
-                        .parameters
-                        .iter()
-                        .all(|(name, value)| chosen.get(name).is_none_or(|other| other == value))
-            };
-            let index = (0..uses.len())
-                .filter(fits)
-                .min_by_key(|&index| uses[index])?;
-            chosen.extend(manifest.variants[index].parameters.clone());
-            uses[index] += 1;
-            Some(index)
-        };
-        combinations.push(kernel.slots.iter().filter_map(&mut fill).collect());
+    for (index, variant) in manifest.variants.iter().enumerate() {
+        if uses[index] == 0
+            && kernel.slots.contains(&variant.slot)
+            && let Some(combination) =
+                fill(manifest, kernel, &kernel.slots, &variant.parameters, &uses)
+        {
+            combination.iter().for_each(|&used| uses[used] += 1);
+            combinations.push(combination);
+        }
     }
     combinations
 }
@@ -113,9 +135,20 @@ pub(crate) fn check_by_linking(
 ) -> Result<Vec<Trial>, Error> {
     let mut trials = Vec::new();
     for kernel in &manifest.kernels {
-        for combination in covering(manifest, kernel) {
-            trials.push((kernel, combination));
+        let combinations = covering(manifest, kernel);
+        if combinations.is_empty() {
+            let problem = format!("every combination of `{}` is excluded", kernel.slots[0]);
+            return Err(Error::new(
+                ErrorKind::Manifest,
+                manifest.path.display(),
+                problem,
+            ));
         }
+        trials.extend(
+            combinations
+                .into_iter()
+                .map(|combination| (kernel, combination)),
+        );
     }
     let check = |(kernel, combination): &(&Kernel, Vec<usize>)| {
         let mut inputs = Vec::new();

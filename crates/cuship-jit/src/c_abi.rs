@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Arg, Cache, Error, ErrorKind, Kernel, Launch, Library, Pack, Request, Sm};
+use crate::{Arg, Cache, Error, ErrorKind, Kernel, Launch, Library, Pack, Request, Sm, Variable};
 
 thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
 
@@ -203,5 +203,42 @@ unsafe extern "C" fn cuship_jit_launch_kernel(
             launch.ok_or_else(|| null("the launch"))?,
             items(arguments, count, "the array of arguments")?,
         )
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuship_jit_link_in_background(
+    library: Option<&Library>,
+    name: *const c_char,
+    choices: *const Choice,
+    count: usize,
+    sm: u32,
+) -> c_int {
+    status(|| {
+        // SAFETY: the caller passes C strings, and an array of `count` choices.
+        let request = unsafe { request(name, choices, count) }?;
+        library
+            .ok_or_else(|| null("the library"))?
+            .link_in_background(&request, (sm != 0).then_some(Sm(sm)))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuship_jit_wait_for_links(library: Option<&Library>) -> c_int {
+    status(|| library.ok_or_else(|| null("the library"))?.wait_for_links())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuship_jit_get_variable(
+    kernel: Option<&Kernel>,
+    name: *const c_char,
+    out: Option<&mut Variable>,
+) -> c_int {
+    status(|| {
+        // SAFETY: the caller passes a C string.
+        let name = unsafe { text(name, "the variable's name") }?;
+        *out.ok_or_else(|| null("the place for the result"))? =
+            kernel.ok_or_else(|| null("the kernel"))?.variable(name)?;
+        Ok(())
     })
 }

@@ -42,6 +42,7 @@ pub struct CacheEntry {
 }
 
 /// A cubin, and the version of the nvJitLink that made it.
+#[derive(Clone)]
 pub(crate) struct Linked {
     pub linker: Version,
     pub cubin: Vec<u8>,

@@ -59,6 +59,17 @@ impl Launch {
     }
 }
 
+/// A `__device__` or `__constant__` variable. It has the layout of the C ABI's `cuship_jit_variable`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Variable {
+    /// A device pointer, which is valid while its kernel lives.
+    pub address: u64,
+    /// In bytes.
+    pub size: usize,
+}
+
 /// One argument of a launch. It has the layout of the C ABI's `cuship_jit_arg`.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
@@ -110,6 +121,23 @@ impl Kernel {
     /// The `CUkernel`, for the driver's own functions. It is valid while this kernel lives.
     pub fn as_raw(&self) -> *mut c_void {
         self.0.module.kernel
+    }
+
+    /// A variable of this kernel's fragments, such as `ns::table`, on the GPU of this thread's context.
+    /// Each linked kernel has a copy of its own.
+    pub fn variable(&self, name: &str) -> Result<Variable, Error> {
+        let symbol = if name.contains("::") {
+            let path: String = name
+                .split("::")
+                .map(|part| format!("{}{part}", part.len()))
+                .collect();
+            format!("_ZN{path}E")
+        } else {
+            name.to_owned()
+        };
+        self.0.module.variable(&symbol)?.ok_or_else(|| ErrorKind::Request.because(format!(
+        "`{}` has no variable `{name}`; it must not be `static`, and the link drops one that the kernel never uses", self.0.entry
+    )))
     }
 
     /// Queues the kernel on the stream, after checking the number and the sizes of the arguments.

@@ -20,11 +20,15 @@
 // This is the one crate whose Rust API is promised.
 #![warn(missing_docs)]
 
+mod background;
 mod c_abi;
 mod cache;
+mod combinations;
 mod cuda;
+mod exit;
 mod kernel;
 mod library;
+mod linking;
 mod pack;
 mod request;
 
@@ -33,7 +37,7 @@ use cuship_pack::digest;
 pub use cache::{Cache, CacheEntry};
 pub use cuda::driver::{driver_version, installed_gpus};
 pub use cuship_arch::{Sm, Target, Version};
-pub use kernel::{Arg, Kernel, Launch};
+pub use kernel::{Arg, Kernel, Launch, Variable};
 pub use library::Library;
 pub use pack::{Fragment, Index, KernelSpec, Pack, Parameters, Slot};
 pub use request::Request;

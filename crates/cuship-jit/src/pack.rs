@@ -38,6 +38,9 @@ pub struct KernelSpec {
     pub entry: String,
     /// The slots that are linked, its own first.
     pub slots: Vec<String>,
+    /// A combination is left out if it has all the values of one of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<Parameters>,
 }
 
 /// Fragments that define the same functions, one for each combination of the slot's parameters.

@@ -77,18 +77,18 @@ fn refuse<'n>(problem: String, known: impl IntoIterator<Item = &'n String>) -> E
     ErrorKind::Request.because(format!("{problem}; the pack has {known}"))
 }
 
-fn agree(a: &Parameters, b: &Parameters) -> bool {
+pub(crate) fn agree(a: &Parameters, b: &Parameters) -> bool {
     a.iter()
         .all(|(name, value)| b.get(name).is_none_or(|other| other == value))
 }
 
 impl Index {
-    fn fragments(&self, slot: &str) -> &[Fragment] {
+    pub(crate) fn fragments(&self, slot: &str) -> &[Fragment] {
         self.slots.get(slot).map_or(&[], |slot| &slot.fragments)
     }
 
     /// The kernel of a request, once every name in the request is known to be the kernel's.
-    fn spec(&self, request: &Request) -> Result<&KernelSpec, Error> {
+    pub(crate) fn spec(&self, request: &Request) -> Result<&KernelSpec, Error> {
         let kernel = &request.kernel;
         let spec = self.kernels.get(kernel).ok_or_else(|| {
             refuse(
@@ -135,13 +135,23 @@ impl Index {
         request: &'a Request,
     ) -> Result<(&'a str, Fillings<'a>), Error> {
         let spec = self.spec(request)?;
-        let mut fillings = Fillings::new();
+        let left_out = || ErrorKind::Request.because(format!("the pack leaves out {request}"));
+        if spec.excludes(&request.parameters) {
+            return Err(left_out());
+        }
+        let (mut fillings, mut chosen) = (Fillings::new(), request.parameters.clone());
         for slot in &spec.slots {
-            let filling = match request.sources.get(slot) {
-                Some(source) => Filling::Source(source),
-                None => Filling::Fragment(self.only_fragment(spec, slot, request)?),
-            };
-            fillings.push((slot, filling));
+            if let Some(source) = request.sources.get(slot) {
+                fillings.push((slot, Filling::Source(source)));
+                continue;
+            }
+            let fragment = self.only_fragment(spec, slot, request)?;
+            let fits = agree(&fragment.parameters, &chosen);
+            chosen.extend(fragment.parameters.clone());
+            if !fits || spec.excludes(&chosen) {
+                return Err(left_out());
+            }
+            fillings.push((slot, Filling::Fragment(fragment)));
         }
         Ok((&spec.entry, fillings))
     }
@@ -175,33 +185,5 @@ impl Index {
                 .iter()
                 .filter_map(|fragment| fragment.parameters.get(undecided)),
         ))
-    }
-
-    /// Every way to complete a request from the pack's fragments.
-    pub fn combinations(&self, partial: &Request) -> Result<Vec<Request>, Error> {
-        let mut combinations = vec![partial.parameters.clone()];
-        for slot in &self.spec(partial)?.slots {
-            if partial.sources.contains_key(slot) {
-                continue;
-            }
-            let mut extended = Vec::new();
-            for chosen in &combinations {
-                for fragment in self.fragments(slot) {
-                    if agree(&fragment.parameters, chosen) {
-                        let mut parameters = chosen.clone();
-                        parameters.extend(fragment.parameters.clone());
-                        extended.push(parameters);
-                    }
-                }
-            }
-            combinations = extended;
-        }
-        Ok(combinations
-            .into_iter()
-            .map(|parameters| Request {
-                parameters,
-                ..partial.clone()
-            })
-            .collect())
     }
 }

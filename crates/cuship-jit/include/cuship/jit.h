@@ -55,6 +55,12 @@ typedef struct {
   size_t size;
 } cuship_jit_arg;
 
+/* A __device__ or __constant__ variable: its device pointer, and its size in bytes. */
+typedef struct {
+  uint64_t address;
+  size_t size;
+} cuship_jit_variable;
+
 /* The message of this thread's last failure. It is valid until the thread's next failure. */
 const char *cuship_jit_last_error(void);
 
@@ -77,6 +83,17 @@ int cuship_jit_get_kernel(const cuship_jit_library *library, const char *name, c
 /* Puts a kernel into the cache for a compute capability such as 90. It needs no GPU. */
 int cuship_jit_prelink(const cuship_jit_library *library, const char *name, const cuship_jit_choice *choices,
                        size_t count, uint32_t sm);
+
+/* Starts to link, on other threads, every combination that completes the choices, and returns at once. With an `sm` of 0,
+ * they are for the GPU of this thread's context. Closing the library gives up the links that have not begun. */
+int cuship_jit_link_in_background(const cuship_jit_library *library, const char *name, const cuship_jit_choice *choices,
+                                  size_t count, uint32_t sm);
+
+/* Waits for those links, and gives the first of their failures. Call it before a fork. */
+int cuship_jit_wait_for_links(const cuship_jit_library *library);
+
+/* A variable such as "ns::table", on the GPU of this thread's context. Each linked kernel has a copy of its own. */
+int cuship_jit_get_variable(const cuship_jit_kernel *kernel, const char *name, cuship_jit_variable *variable);
 
 /* NULL is ignored. */
 void cuship_jit_release_kernel(cuship_jit_kernel *kernel);

@@ -89,6 +89,13 @@ class Kernel {
     detail::check(cuship_jit_launch_kernel(kernel_.get(), &launch, raw, sizeof...(arguments)));
   }
 
+  // A __device__ or __constant__ variable, such as "ns::table". Each linked kernel has a copy of its own.
+  cuship_jit_variable variable(const std::string& name) const {
+    cuship_jit_variable variable{};
+    detail::check(cuship_jit_get_variable(kernel_.get(), name.c_str(), &variable));
+    return variable;
+  }
+
   // The CUkernel.
   void* handle() const noexcept { return cuship_jit_kernel_handle(kernel_.get()); }
 
@@ -125,6 +132,14 @@ class Library {
     auto choices = request.raw();
     detail::check(cuship_jit_prelink(library_.get(), request.kernel_.c_str(), choices.data(), choices.size(), sm));
   }
+
+  // Starts to link every combination that completes the request. An `sm` of 0 is the GPU of this thread's context.
+  void link_in_background(const Request& request, uint32_t sm = 0) const {
+    auto choices = request.raw();
+    detail::check(cuship_jit_link_in_background(library_.get(), request.kernel_.c_str(), choices.data(), choices.size(), sm));
+  }
+
+  void wait_for_links() const { detail::check(cuship_jit_wait_for_links(library_.get())); }
 
   uint64_t link_count() const noexcept { return cuship_jit_link_count(library_.get()); }
 

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use cuship_arch::{Sm, Version};
 
 use super::{Handle, Strings, functions};
-use crate::{Error, ErrorKind, Launch};
+use crate::{Error, ErrorKind, Launch, Variable};
 
 // What any driver has, which is enough to describe a machine.
 functions!(Queries {
@@ -25,6 +25,7 @@ functions!(Kernels {
     cuLibraryLoadData(*mut Handle, *const u8, *const c_int, *const Handle, c_uint, *const c_int, *const Handle, c_uint);
     cuLibraryUnload(Handle);
     cuLibraryGetKernel(*mut Handle, Handle, *const c_char);
+    cuLibraryGetGlobal(*mut u64, *mut usize, Handle, *const c_char);
     cuKernelGetFunction(*mut Handle, Handle);
     cuKernelSetAttribute(c_int, c_int, Handle, c_int);
     cuLaunchKernelEx(*const LaunchConfig, Handle, *const *const c_void, *const Handle);
@@ -32,6 +33,7 @@ functions!(Kernels {
 
 const INVALID_VALUE: c_int = 1;
 const INVALID_CONTEXT: c_int = 201;
+const NOT_FOUND: c_int = 500;
 const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
 const COOPERATIVE_LAUNCH_TOO_LARGE: c_int = 720;
 const INVALID_CLUSTER_SIZE: c_int = 912;
@@ -232,6 +234,23 @@ impl Driver {
 }
 
 impl Module {
+    /// The variable with this symbol, on the GPU of this thread's context.
+    pub(crate) fn variable(&self, symbol: &str) -> Result<Option<Variable>, Error> {
+        let name = Strings::new([symbol]).map_err(|error| ErrorKind::Request.because(error))?;
+        let Driver { queries, call } = self.driver;
+        self.driver.current_device()?;
+        let (mut address, mut size) = (0, 0);
+        // SAFETY: the library is loaded, and the pointers are to live values.
+        match unsafe {
+            (call.cuLibraryGetGlobal)(&mut address, &mut size, self.library, name.pointers[0])
+        } {
+            NOT_FOUND => Ok(None),
+            status => queries
+                .check("cuLibraryGetGlobal", status)
+                .map(|()| Some(Variable { address, size })),
+        }
+    }
+
     /// # Safety
     ///
     /// As for [`crate::Kernel::launch`], with a pointer in `values` for each parameter.

@@ -145,7 +145,7 @@ impl Scratch {
 
     /// Installs cuship in `prefix`, with the JIT libraries that cargo built for these tests.
     pub(crate) fn install(&self) {
-        self.ok("built=$(dirname $(which cuship)); install -D $built/cuship -t prefix/bin; install -D $built/deps/libcuship_jit.{a,so} -t prefix/lib; prefix/bin/cuship cmake-package");
+        self.ok("built=$(dirname $(which cuship)); install -D $built/cuship{,-spare} -t prefix/bin; install -D $built/deps/libcuship_jit.{a,so} -t prefix/lib; prefix/bin/cuship cmake-package");
     }
 
     /// The kinds of images in a file, such as `compute_90 sm_90a`.

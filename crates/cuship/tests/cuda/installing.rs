@@ -25,6 +25,20 @@ fn a_scikit_build_project_gets_a_pruned_wheel_from_ours() {
     let auditor = scratch.ok("objdump -d $(ls -t $ROOT/target/wheel/*/debug/build/cuship-record-*/out/auditor.so | head -1)");
     assert!(auditor.contains("syscall") && !auditor.contains("%xmm"));
 
+    scratch.ok("cp -r $ROOT/examples/jit-setuptools 'with a pack'; export CUDA_HOME=$TOOLKITS/cuda-12.8
+        env/bin/pip install -q --no-index --find-links ours --find-links $TOOLKITS/backends './with a pack'
+        env/bin/python -c 'import powers; powers.warm_up(90)'");
+    assert_eq!(scratch.json("cuship jit cache")["entries"], 2);
+    assert_eq!(
+        scratch.ok("nm -Dj --defined-only env/lib/*/site-packages/powers*.so"),
+        "PyInit_powers\n"
+    );
+    assert_eq!(
+        scratch
+            .ok("nm -gj --defined-only env/lib/libcuship_jit.a | grep -vc '^cuship_jit_' || true"),
+        "0\n"
+    );
+
     // The PATH has no cuship, so it can come only from the build's requirements.
     scratch.ok("cp -r $ROOT/examples/python-package source
         PATH=/usr/bin:/bin CUDACXX=$NVCC12 env/bin/pip wheel -q --no-index --find-links ours --find-links $TOOLKITS/backends -w built ./source");

@@ -1,11 +1,10 @@
 //! `cuship jit list`.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use cuship_base::{first_few, human_bytes};
-use cuship_jit::{Index, KernelSpec, Pack};
+use cuship_jit::{Index, Pack};
 use serde_json::{Value, json};
 
 use super::Output;
@@ -49,11 +48,8 @@ fn kernels(index: &Index) -> (Table, Vec<Value>) {
     let mut table = Table::new(["KERNEL", "ENTRY", "COMBINATIONS", "SLOTS"]);
     let mut data = Vec::new();
     for (name, spec) in &index.kernels {
-        let parameters = values_by_parameter(index, spec);
-        let combinations = parameters
-            .values()
-            .map(BTreeSet::len)
-            .fold(1, usize::saturating_mul);
+        let parameters = index.values(spec);
+        let combinations = index.combination_count(spec) as usize;
         // The first slot is the kernel's own.
         let other_slots = spec.slots.iter().skip(1);
         table.row([
@@ -67,25 +63,11 @@ fn kernels(index: &Index) -> (Table, Vec<Value>) {
             "entry": spec.entry,
             "slots": spec.slots,
             "parameters": parameters,
+            "excluded": spec.excluded,
             "combinations": combinations,
         }));
     }
     (table, data)
-}
-
-fn values_by_parameter<'i>(
-    index: &'i Index,
-    spec: &KernelSpec,
-) -> BTreeMap<&'i str, BTreeSet<&'i str>> {
-    let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for slot in &spec.slots {
-        for fragment in &index.slots[slot].fragments {
-            for (name, value) in &fragment.parameters {
-                values.entry(name).or_default().insert(value);
-            }
-        }
-    }
-    values
 }
 
 fn fragments(pack: &Pack) -> (Table, Vec<Value>) {
