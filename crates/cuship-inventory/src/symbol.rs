@@ -148,6 +148,28 @@ fn without_template_arguments(readable: &str) -> String {
     outside
 }
 
+/// `["float", "4"]` for `ns::scan<float, 4>`. `None` unless it is an instantiation.
+pub fn template_arguments(name: &str) -> Option<Vec<String>> {
+    let readable = try_demangle(name, false)?;
+    let inside = readable.strip_suffix('>')?;
+    let (mut arguments, mut depth, mut end) = (Vec::new(), 0_usize, inside.len());
+    for (at, letter) in inside.char_indices().rev() {
+        match letter {
+            ',' | '<' if depth == 0 => {
+                arguments.insert(0, inside[at + 1..end].trim().to_owned());
+                end = at;
+                if letter == '<' {
+                    return Some(arguments);
+                }
+            }
+            '>' | ')' | '}' | ']' => depth += 1,
+            '<' | '(' | '{' | '[' => depth = depth.checked_sub(1)?,
+            _ => {}
+        }
+    }
+    None
+}
+
 /// Reads `_ZN2ns4scanI…` directly. A kernel is never a member of a class, so its name ends where
 /// the template arguments begin, and those are what makes demangling slow.
 fn plain_path(name: &str) -> Option<String> {

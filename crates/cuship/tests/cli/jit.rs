@@ -40,6 +40,10 @@ fn a_manifest_is_judged_before_anything_is_compiled() {
             "left unfilled for type=b",
         ),
         ("[fragments.load]\nsource = 'absent.cu'", "absent.cu"),
+        (
+            "exclude = [{ type = 'c' }]\n[fragments.load]\nsource = 'fill.cu'",
+            "excludes type=c",
+        ),
         ("[fragments.load]\nsorce = 'fill.cu'", "m.toml:6"),
     ] {
         scratch.write("m.toml", format!("{kernel}{rest}"));
@@ -95,5 +99,36 @@ fn the_c_abi_reports_errors_and_links_no_cuda() {
             .ok("readelf -d prefix/lib/libcuship_jit.so | grep NEEDED")
             .to_lowercase()
             .contains("cuda")
+    );
+}
+
+#[test]
+fn the_sealed_runtime_defines_only_its_c_abi() {
+    let scratch = Scratch::new();
+    scratch.install();
+    scratch.ok("sh $ROOT/crates/cuship-jit/seal.sh prefix/lib/libcuship_jit.a sealed.a");
+    assert_eq!(
+        scratch.ok("nm -gj --defined-only sealed.a | sort"),
+        scratch.ok("grep -o 'cuship_jit_[a-z_]*(' prefix/include/cuship/jit.h | tr -d '(' | sort")
+    );
+    scratch.ok("cp -r $ROOT/fixtures/formats/{pack-1.pack,cache-1} .
+        cc -Iprefix/include $ROOT/crates/cuship/tests/released/c/use.c sealed.a -lm -ldl -lpthread -o use
+        CUSHIP_NVJITLINK=/absent CUSHIP_NVRTC=/absent ./use pack-1.pack cache-1");
+}
+
+#[test]
+fn advice_says_when_the_jit_would_not_pay() {
+    let scratch = Scratch::new();
+    assert_has(
+        &scratch.ok("cuship jit advise libsample.so"),
+        &["would not pay"],
+    );
+    assert_eq!(
+        scratch.json("cuship jit advise libsample.so")["pays"],
+        false
+    );
+    assert_has(
+        &scratch.refused("cuship jit init libsample.so --template absent"),
+        &["no kernel template `absent`"],
     );
 }

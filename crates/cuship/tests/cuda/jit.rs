@@ -125,7 +125,7 @@ fn a_prelink_takes_the_oldest_linker_that_knows_the_gpu() {
         &built,
         &[
             "Precompiling its 4 combinations",
-            "the pack is smaller",
+            "are smaller for no real list of GPUs",
             "builds faster",
         ],
     );

@@ -19,6 +19,7 @@ mod images;
 mod inputs;
 mod installing;
 mod jit;
+mod jit_adoption;
 mod link;
 mod loaders;
 mod output;

@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use cuship_base::{human_bytes, plural};
 use cuship_jit_build::{Manifest, Nvcc};
 use cuship_package::Generated;
+use cuship_report::jit::RUNTIME_BYTES;
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -75,6 +76,7 @@ impl Build {
             "fragments": count,
             "compiled": built.compiled,
             "size": size,
+            "runtime_size": RUNTIME_BYTES,
             "seconds": other.pack_seconds,
             "combinations": other.combinations,
             "precompiled_size_per_gpu": other.bytes_per_gpu,
@@ -89,10 +91,10 @@ impl Build {
                 built.compiled
             ));
             document.line(format!(
-                "Precompiling its {} would take about {} for each GPU, so the pack is smaller {}.",
+                "Precompiling its {} would take about {} for each GPU, so the pack and the runtime's {} are smaller {}.",
                 plural(other.combinations as usize, "combination"),
                 human_bytes(other.bytes_per_gpu),
-                break_even(size as f64, other.bytes_per_gpu as f64)
+                human_bytes(RUNTIME_BYTES), break_even((size + RUNTIME_BYTES) as f64, other.bytes_per_gpu as f64)
             ));
             if let Some((ours, theirs)) = other.pack_seconds.zip(other.seconds_per_gpu) {
                 document.line(format!(

@@ -1,7 +1,9 @@
 //! `cuship jit`, with a file for each of its commands.
 
+mod advise;
 mod build;
 mod cache;
+mod init;
 mod list;
 mod prelink;
 
@@ -11,13 +13,19 @@ use super::Outcome;
 use crate::context::Context;
 use crate::render::{Format, formats};
 
+use advise::Advise;
 use build::Build;
 use cache::ShowCache;
+use init::Init;
 use list::List;
 use prelink::Prelink;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Rank the kernel templates of a library by what the JIT would save
+    Advise(Advise),
+    /// Write a manifest and a first fragment for one of those templates
+    Init(Init),
     /// Compile the fragments of a manifest into a pack
     Build(Build),
     /// List the kernels and fragments of a pack
@@ -38,6 +46,8 @@ pub(crate) struct Output {
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Outcome> {
         match self {
+            Self::Advise(args) => return args.run(context),
+            Self::Init(args) => return args.run(context),
             Self::Build(args) => args.run()?,
             Self::List(args) => args.run()?,
             Self::Prelink(args) => args.run(context)?,
