@@ -3,13 +3,14 @@
 # PYTHON names an interpreter that has CuPy. Each check runs if its variable is set:
 #   CUSPARSE   libcusparse.so.11 of nvidia-cusparse-cu11 11.7.4.91
 #   CURAND     libcurand.so.10 of nvidia-curand-cu11 10.2.10.91
+#   XGBOOST    libxgboost.so of xgboost 1.6.2, whose NCCL is -rdc code
 #   NEW_PTXAS  a ptxas of CUDA 13.1 or later
 . "$(dirname "$0")/common.sh"
 
 export CUDA_CACHE_DISABLE=1
 python=${PYTHON:-python3}
 precompile() { "$cuship" precompile --gpu native --min-driver 580 --cache cache "$@"; }
-: "${CUSPARSE:-${CURAND:-${NEW_PTXAS:?set at least one of CUSPARSE, CURAND and NEW_PTXAS}}}"
+: "${CUSPARSE:-${CURAND:-${XGBOOST:-${NEW_PTXAS:?set at least one of CUSPARSE, CURAND, XGBOOST and NEW_PTXAS}}}}"
 
 if [ -n "${CUSPARSE:-}" ]; then
   time precompile "$CUSPARSE" -o cusparse.so
@@ -23,6 +24,20 @@ if [ -n "${CURAND:-}" ]; then
   "$python" "$checks/old_libraries.py" random "$CURAND" > ptx.txt
   CUDA_DISABLE_PTX_JIT=1 "$python" "$checks/old_libraries.py" random ./curand.so > cubins.txt
   same_output cuRAND ptx.txt cubins.txt
+fi
+
+if [ -n "${XGBOOST:-}" ]; then
+  # Without nvlink the -rdc code is left to the driver, whose link is the one to compare with.
+  cp "$(command -v ptxas)" .
+  export LD_LIBRARY_PATH=$(dirname "$XGBOOST")/../../xgboost.libs:${LD_LIBRARY_PATH:-}
+  if precompile "$XGBOOST" --ptxas ./ptxas -o ./unlinked.so; then exit 1; fi
+  "$python" "$checks/xgboost_train.py" ./unlinked.so > driver.txt &
+  time precompile "$XGBOOST" --strict -o ./linked.so
+  "$python" "$checks/xgboost_train.py" ./linked.so > linked.txt
+  CUDA_DISABLE_PTX_JIT=1 "$python" "$checks/xgboost_train.py" ./linked.so > no-jit.txt
+  same_output "xgboost with no JIT" linked.txt no-jit.txt
+  wait $!
+  same_output "xgboost beside the driver's link" driver.txt linked.txt
 fi
 
 if [ -n "${NEW_PTXAS:-}" ]; then

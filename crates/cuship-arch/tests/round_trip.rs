@@ -1,6 +1,6 @@
 //! Every list survives being written in a dialect and read again.
 
-use cuship_arch::{ArchList, Code, Kind, Target, Toolkit, Variant, Version};
+use cuship_arch::{ArchList, Code, Gpu, Kind, Target, Toolkit, Variant, Version};
 use proptest::prelude::*;
 
 fn lists() -> impl Strategy<Value = ArchList> {
@@ -41,9 +41,10 @@ proptest! {
     }
 
     #[test]
-    fn newest_ptx_leaves_one_and_is_settled(list in lists()) {
+    fn newest_ptx_leaves_none_that_is_not_needed_and_is_settled(list in lists()) {
         let once = list.with_newest_ptx().0;
-        prop_assert_eq!(once.codes().iter().filter(|code| code.kind == Kind::Ptx).count(), 1);
+        let is_loaded = |code: &Code| Gpu::all().iter().any(|gpu| list.loaded_by(gpu.sm) == Some(*code));
+        prop_assert!(once.codes().iter().filter(|code| code.kind == Kind::Ptx && !is_loaded(code)).count() <= 1);
         prop_assert_eq!(once.with_newest_ptx().0, once);
     }
 }

@@ -16,13 +16,14 @@ pub use axes::Axis;
 pub use first_cut::FirstCut;
 
 /// What `libcuship_jit.a` adds to a stripped library.
-pub const RUNTIME_BYTES: u64 = 853_000;
+pub const RUNTIME_BYTES: u64 = 968_000;
 /// What it adds to the library's download.
-const RUNTIME_DOWNLOAD: u64 = 400_000;
-/// A fragment of LTO-IR with nothing in it.
-const EMPTY_FRAGMENT_BYTES: u64 = 9_000;
-/// The stored LTO-IR for a hundred bytes of machine code.
-const FRAGMENT_PERCENT: u64 = 50;
+const RUNTIME_DOWNLOAD: u64 = 452_000;
+
+/// About the stored LTO-IR for this much machine code. Large kernels come of unrolling and inlining, which the link does.
+fn fragment_bytes(code: u64) -> u64 {
+    4_000 + 30 * code.isqrt()
+}
 
 /// The bytes of a template today, and with the JIT. The runtime is counted in each of the latter.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -142,7 +143,7 @@ impl Family {
         let axes = axes::of(&arguments);
         let code = found.code.values().sum::<u64>() / found.code.len() as u64;
         let pack = |fragments: usize| {
-            fragments as u64 * (EMPTY_FRAGMENT_BYTES + code * FRAGMENT_PERCENT / 100)
+            fragments as u64 * fragment_bytes(code)
         };
         let values: usize = axes.iter().map(|axis| axis.values.len()).sum();
         // A pack is compressed, so it costs the same in a download.

@@ -137,8 +137,8 @@ proptest! {
         prop_assert_eq!(is_refused, !list(&report["losses"]).is_empty(), "{}", done.err);
         prop_assert_eq!(&planned["inputs"][0]["plan"], &report["inputs"][0]["plan"]);
 
-        let archive = if input == "image" { image::layers(&scratch, input).remove(0) } else { input.to_owned() };
-        scratch.ok(&format!("case {input} in env) mv env after;; *.whl) unzip -q {archive} -d after;; *) mkdir after; tar xf {archive} -C after;; esac"));
+        let archive = if input == "image" { image::layers(&scratch, input).join(" ") } else { input.to_owned() };
+        scratch.ok(&format!("case {input} in env) mv env after;; *.whl) unzip -q {archive} -d after;; *) mkdir after; for layer in {archive}; do tar xf $layer -C after; done;; esac"));
         let plan = if is_refused { &[] } else { list(&report["inputs"][0]["plan"]) };
         let fates: BTreeMap<_, _> = plan.iter().map(|step| (text(&step["name"]), text(&step["fate"]))).collect();
         let (before, after) = (contents(&scratch, "before"), contents(&scratch, "after"));

@@ -8,7 +8,7 @@ const WHEEL: &str = "a-1-py3-none-any.whl";
 fn with_wheel() -> Scratch {
     let scratch = Scratch::new();
     scratch.ok(&format!(
-        "mkdir -p w/a w/a-1.dist-info; cc -g3 -shared smooth.o runtime_stub.c -o w/a/libk.so; cd w
+        "mkdir -p w/a w/a-1.dist-info; cc -g3 -shared smooth.o runtime_stub.c -o w/a/libk.so; cp smooth.o w/a; cd w
         echo a/libk.so,, > a-1.dist-info/RECORD; zip -qr ../{WHEEL} ."
     ));
     scratch

@@ -26,9 +26,9 @@ fn copies_become_one_file_with_right_records() {
     scratch.ok("find env -type f | sort -r | tar cf env.tar -T -; $ROOT/fixtures/layout.sh image env.tar; cuship prune env/z/libz.so --gpu H100 -o expected.so
         for input in env env.tar image; do cuship prune $input --gpu H100 --link-duplicates -o out/$([ $input = image ] && echo image); done
         cuship prune env --gpu H100 --link-duplicates --in-place");
-    let layer = &crate::common::image::layers(&scratch, "out/image")[0];
+    let layers = crate::common::image::layers(&scratch, "out/image").join(" ");
     scratch.ok(&format!(
-        "mkdir tar layer; tar xf out/env.tar -C tar; tar xf {layer} -C layer"
+        "mkdir tar layer; tar xf out/env.tar -C tar; for layer in {layers}; do tar xf $layer -C layer; done"
     ));
     for tree in ["env", "out/env", "tar/env", "layer/env"] {
         assert_eq!(files_in(&scratch, tree), 1, "{tree}");

@@ -71,8 +71,10 @@ fn dpkgs_sums_hold_afterwards_in_a_tree_and_in_an_image() {
     scratch.ok("mkdir -p root/{usr/lib,var/lib/dpkg/info}; cp libsample.so fill.o root/usr/lib; echo text > root/usr/lib/a.h
         (cd root; md5sum usr/lib/* > var/lib/dpkg/info/k:amd64.md5sums); tar cf root.tar -C root .; $ROOT/fixtures/layout.sh image root.tar
         cuship prune root/usr/lib --gpu H100 --remove '*.h' --in-place; cuship prune image --gpu H100 --remove '*.h' -o small");
-    let layer = &crate::common::image::layers(&scratch, "small")[0];
-    scratch.ok(&format!("mkdir unpacked; tar xf {layer} -C unpacked"));
+    let layers = crate::common::image::layers(&scratch, "small").join(" ");
+    scratch.ok(&format!(
+        "mkdir unpacked; for layer in {layers}; do tar xf $layer -C unpacked; done"
+    ));
     for root in ["root", "unpacked"] {
         assert_eq!(
             scratch.ok(&format!("cd {root}; md5sum -c var/lib/dpkg/info/*")),
