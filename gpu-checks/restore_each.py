@@ -16,7 +16,7 @@ RESTORE = """
 import ctypes, sys, time
 start = time.perf_counter()
 stub = ctypes.CDLL(sys.argv[1], mode=1)
-own = min(int(line.split("-")[0], 16) for line in open("/proc/self/maps") if line.endswith(sys.argv[1] + "\\n"))
+own = min(int(line.split("-")[0], 16) for line in open("/proc/self/maps") if line.split()[-1] == sys.argv[1])
 ctypes.CFUNCTYPE(None)(own + int(sys.argv[2]))()
 print(f"{time.perf_counter() - start:.2f} s")
 """

@@ -254,7 +254,10 @@ impl Entry {
         let object = &self.found.object;
         match &fault.kind {
             Kind::NoSymbol {
-                is_lazy, library, ..
+                is_lazy,
+                library,
+                rival,
+                ..
             } => {
                 // Both `import` and ctypes ask for every function to be bound at once.
                 let is_opened_by_python = object.is_python_module
@@ -265,7 +268,7 @@ impl Entry {
                 // A plug-in gets symbols from whoever loads it.
                 let may_be_plug_in = library.is_none()
                     && !(is_start && (object.is_program || object.is_python_module));
-                !may_be_plug_in && (!is_lazy || is_opened_by_python || is_cudas)
+                !may_be_plug_in && (!is_lazy || is_opened_by_python || is_cudas || rival.is_some())
             }
             // A script may set the path before it starts a program.
             Kind::OffPath { .. } => {

@@ -269,6 +269,8 @@ fn describe_cuda_error(
 ) -> Option<Diagnosis> {
     const ABOUT_AN_IMAGE: std::ops::Range<i32> = 200..300;
     const OUT_OF_MEMORY: i32 = 2;
+    /// The driver could not compile PTX at all, whatever the file holds.
+    const NO_JIT: [i32; 2] = [221, 223];
     let &(code, text, usual_fix) = ERRORS.iter().find(|(code, ..)| *code == error.code)?;
     let is_culprit = |device: &crate::DeviceFile| {
         device
@@ -305,7 +307,7 @@ fn describe_cuda_error(
         .map_or(String::new(), |file| format!(" in {}", file.display()));
     let mut cause = format!("{} failed{kernel}{file}, with error {code}", error.function);
     let mut fix = usual_fix.to_owned();
-    if let Some((_, _, Some(why))) = judged {
+    if let Some((_, _, Some(why))) = judged.filter(|_| !NO_JIT.contains(&code)) {
         cause += &format!(": {}", why.cause);
         fix = why.fix;
     } else if !ABOUT_AN_IMAGE.contains(&code)

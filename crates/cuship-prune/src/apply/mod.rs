@@ -112,6 +112,14 @@ pub(crate) fn apply(
         .map(|applier| std::mem::take(&mut *lock(&applier.failures)))
         .collect();
     for (plan, mut failures) in plans.iter_mut().zip(failures) {
+        if !failures.is_empty() || plan.input.errors().next().is_some() {
+            let helpers = plan
+                .steps()
+                .filter(|(_, step)| step.why == Why::HelperIsIdle);
+            for at in Vec::from_iter(helpers.map(|(at, _)| at)) {
+                plan.keep(at, Why::Untouched);
+            }
+        }
         failures.sort_by_key(|(at, _)| *at);
         failures
             .iter()

@@ -93,6 +93,17 @@ impl Applier<'_> {
             }
         }
         states.extend(removed.iter().map(|at| (*at, State::Removed)));
+        // A first note that came ahead of changes which all failed would tell of a prune that never was.
+        if writer.in_place
+            && links.is_empty()
+            && self.has_failed()
+            && states.values().all(|state| matches!(state, State::Kept))
+            && let Some((planned, path)) = plan.notes.get(&0).zip(note_path.as_ref())
+            && planned.old.is_none()
+            && std::fs::read(path).ok() == planned.note.added_to(None).ok()
+        {
+            let _ = std::fs::remove_file(path);
+        }
         if writer.in_place || !is_lone {
             let files = states.iter().flat_map(|(at, state)| {
                 writer

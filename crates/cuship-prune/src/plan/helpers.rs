@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cuship_inventory::Location;
+use cuship_inventory::{File, Location};
 
 use super::step::{Fate, Why};
 use super::whole::Plan;
 use crate::policy::Policy;
-use crate::stubs::{Spares, is_helper};
+use crate::stubs::{Library, Spares, is_helper};
 
 impl<'p> Plan<'p> {
     pub(super) fn settle_stubs(&mut self, listing: usize, policy: &'p Policy) {
@@ -34,6 +34,27 @@ impl<'p> Plan<'p> {
         if policy.restore.is_some() {
             self.remove_idle_helpers(listing);
         }
+        let is_used = |library: &Library| {
+            policy
+                .usage
+                .as_ref()
+                .is_some_and(|usage| usage.was_used(library))
+        };
+        let used_stubs: Vec<_> = self
+            .drafted()
+            .filter(|(_, file, draft)| {
+                file.location.listing == listing
+                    && file.ticket.is_some()
+                    && draft.library.as_ref().is_some_and(is_used)
+            })
+            .map(|(_, file, _)| {
+                format!(
+                    "{} is used, but is a stub already; `cuship restore --only` puts it back",
+                    self.input.place(file)
+                )
+            })
+            .collect();
+        self.warnings.extend(used_stubs);
     }
 
     /// One goes in the deepest directory that holds all stubs, so that it is copied with them.
@@ -49,6 +70,17 @@ impl<'p> Plan<'p> {
             .parent()
             .and_then(Path::extension)
             .is_some_and(|end| end == "dist-info");
+        let stays = |file: &&File| {
+            file.location.listing == listing
+                && file.hidden_by.is_none()
+                && self.step(file.location).fate == Fate::Keep
+        };
+        let paths = input
+            .files
+            .iter()
+            .filter(stays)
+            .map(|file| &input.entry(file.location).path);
+        let earlier: Vec<PathBuf> = paths.filter(|path| is_helper(path)).cloned().collect();
         let mut groups = BTreeMap::<_, (_, Vec<Location>)>::new();
         for file in input
             .files
@@ -79,6 +111,11 @@ impl<'p> Plan<'p> {
                         .all(|directory| directory.starts_with(above))
                 })
                 .unwrap_or(Path::new(""));
+            // An earlier prune may have left one further up.
+            let present = common
+                .ancestors()
+                .find(|above| earlier.contains(&above.join(&name)));
+            let common = present.unwrap_or(common);
             for at in &group {
                 let way = |directory: &Path| {
                     "../".repeat(directory.iter().count() - common.iter().count()) + &name
@@ -87,7 +124,9 @@ impl<'p> Plan<'p> {
                     stub.helpers = directories(at).map(way).collect();
                 }
             }
-            self.helpers.insert((listing, common.join(&name)), helper);
+            if present.is_none() {
+                self.helpers.insert((listing, common.join(&name)), helper);
+            }
         }
     }
 

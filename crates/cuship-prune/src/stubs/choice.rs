@@ -108,6 +108,9 @@ impl Surroundings<'_> {
             .filter(|(_, edge)| edge.library == id)
             .map(|(user, _)| user)
             .collect();
+        let needed = self.graph.loaded_by(&[id]);
+        let mut neighbours = self.graph.loaded_by(&Vec::from_iter(users.iter().copied()));
+        neighbours.extend(users.iter().chain(&needed));
         for export in elf
             .dynamic_symbols()
             .iter()
@@ -121,7 +124,8 @@ impl Surroundings<'_> {
             let is_bound = |(user, reference): &&(FileId, Reference)| {
                 *user != id
                     && !reference.is_call
-                    && (reference.is_import || (users.contains(user) && !export.is_shared_by_cpp()))
+                    && (reference.is_import
+                        || (neighbours.contains(user) && !export.is_shared_by_cpp()))
             };
             // Many files have a copy of a shared C++ symbol, and one that does not load this library takes another.
             let has_other_source = |user: &FileId| {
@@ -132,10 +136,17 @@ impl Surroundings<'_> {
                         .iter()
                         .all(|&loaded| loaded != id)
             };
-            if references
-                .iter()
-                .filter(is_bound)
-                .all(|(user, _)| has_other_source(user))
+            // A stub has a shared C++ symbol if anything imports it, and then comes before the libraries that it needs.
+            let takes_over = references.iter().any(|(_, reference)| reference.is_import)
+                && !elf.is_function(&export.symbol)
+                && references
+                    .iter()
+                    .any(|(user, _)| *user != id && needed.contains(user));
+            if !takes_over
+                && references
+                    .iter()
+                    .filter(is_bound)
+                    .all(|(user, _)| has_other_source(user))
             {
                 continue;
             }
@@ -156,14 +167,17 @@ impl Surroundings<'_> {
         if restores && cannot_load_late(elf) {
             return Some(Obstacle::CannotLoadLate);
         }
-        (restores && self.borrows_symbols(id, &users, elf)).then_some(Obstacle::BorrowsSymbols)
+        (restores && self.borrows_symbols(&needed, &neighbours, elf))
+            .then_some(Obstacle::BorrowsSymbols)
     }
 
     /// A library sees all that its user loads. Restored, it is loaded on its own, and sees only what it names.
-    fn borrows_symbols(&self, id: FileId, users: &BTreeSet<FileId>, elf: &Elf) -> bool {
-        let own = self.graph.loaded_by(&[id]);
-        let mut others = self.graph.loaded_by(&Vec::from_iter(users.iter().copied()));
-        others.extend(users);
+    fn borrows_symbols(
+        &self,
+        own: &BTreeSet<FileId>,
+        others: &BTreeSet<FileId>,
+        elf: &Elf,
+    ) -> bool {
         let defines = |files: &BTreeSet<FileId>, name: Key| {
             files.iter().any(|file| {
                 self.symbols
@@ -175,6 +189,6 @@ impl Surroundings<'_> {
         let mut imports = symbols.iter().filter(|symbol| {
             symbol.is_import() && symbol.version.is_none() && symbol.symbol.binding() != STB_WEAK
         });
-        imports.any(|import| defines(&others, key(import.name)) && !defines(&own, key(import.name)))
+        imports.any(|import| defines(others, key(import.name)) && !defines(own, key(import.name)))
     }
 }

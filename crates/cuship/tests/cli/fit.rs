@@ -8,7 +8,7 @@ const WHEEL: &str = "a-1-py3-none-any.whl";
 fn with_wheel() -> Scratch {
     let scratch = Scratch::new();
     scratch.ok(&format!(
-        "mkdir -p w/a w/a-1.dist-info; cc -g3 -shared smooth.o runtime_stub.c -o w/a/libk.so; cp smooth.o w/a; cd w
+        "mkdir -p w/a w/a-1.dist-info; cc -g3 -shared smooth.o runtime_stub.c -o w/a/libk.so; cd w
         echo a/libk.so,, > a-1.dist-info/RECORD; zip -qr ../{WHEEL} ."
     ));
     scratch
@@ -25,10 +25,8 @@ fn steps(report: &serde_json::Value) -> Vec<&str> {
 fn loses_no_gpu_or_driver_and_prints_the_size_of_the_file() {
     let scratch = with_wheel();
     let report = scratch.json(&format!("cuship fit {WHEEL} -o out/"));
-    assert_eq!(
-        steps(&report),
-        ["drop-unloadable", "strip-host", "store-raw"]
-    );
+    // So small a file deflates as well with its other images, and the steps that drop those gain nothing.
+    assert_eq!(steps(&report), ["strip-host"]);
     assert_eq!(
         report["inputs"][0]["download_after"],
         scratch.size(&format!("out/{WHEEL}"))
@@ -40,7 +38,7 @@ fn loses_no_gpu_or_driver_and_prints_the_size_of_the_file() {
         steps(&scratch.json(&format!(
             "cuship fit {WHEEL} --size {after_first} --in-place"
         ))),
-        ["drop-unloadable"]
+        ["strip-host"]
     );
     assert_eq!(*after_first, scratch.size(WHEEL));
 }

@@ -296,3 +296,38 @@ fn what_a_stub_cannot_stand_in_for_stays() {
         assert_eq!(obstacle(source, user), reason, "{source}");
     }
 }
+
+/// pyarrow's `_flight` and libarrow_flight both define a type's name.
+#[test]
+fn a_library_stays_if_its_variable_stands_in_for_that_of_another() {
+    let scratch = Scratch::new();
+    scratch.ok(r#"mkdir env; cd env; shared() { cc -shared -fPIC -xc - -xnone -Wl,--no-as-needed,-rpath,'$ORIGIN' "$@"; }
+        echo 'int both = 7, *own = &both;' | shared -o libsmall.so
+        echo 'char ballast[2 << 20] = {1}; int both = 7;' | shared -o large.so -L. -lsmall
+        cd ..; cuship record -- true"#);
+    let report =
+        scratch.json("cuship prune env --usage usage.json --force --spare store --in-place");
+    assert_eq!(
+        report["inputs"][0]["not_stubbed"][0]["reason"],
+        "data-is-imported"
+    );
+    scratch.ok("LD_PRELOAD=env/large.so /bin/true");
+}
+
+#[test]
+fn a_failed_restore_and_a_second_prune_leave_the_one_helper() {
+    let scratch = crate::common::spare::pruned();
+    let failed = scratch
+        .exits(2, "cuship restore out/env --spare nowhere")
+        .out;
+    assert!(!failed.contains("removed"), "{failed}");
+    scratch.ok("mkdir -p out/env/lib/deep/er; echo 'char ballast[2 << 20] = {1};' | cc -shared -xc - -o out/env/lib/deep/er/libnew.so
+        cuship prune out/env --usage usage.json --force --spare store --in-place; readelf -S out/env/lib/deep/er/libnew.so | grep -q cuship_spare");
+    assert_eq!(scratch.ok("find out -name 'cuship-spare*' | wc -l"), "1\n");
+    assert_has(
+        &scratch
+            .exits(0, "LD_PRELOAD=out/env/lib/deep/er/libnew.so /bin/true")
+            .err,
+        &["fetched libnew.so"],
+    );
+}

@@ -45,6 +45,16 @@ fn says_which_copy_won() {
 }
 
 #[test]
+fn says_which_copy_won_for_a_plug_in_too() {
+    let environment = Environment::with_two_copies(
+        r#"echo 'int newer(); int run() { return newer(); }' | cc -shared -fPIC -xc - -xnone env/lib/libdep.so -Wl,--enable-new-dtags,-rpath,$PWD/env/lib -o plug.so
+        echo 'void *dlopen(); int main() { return !dlopen("./plug.so", 2); }' | cc -w -xc - -o host"#,
+    );
+    let report = environment.run(1, &format!("{WATCH} env LD_LIBRARY_PATH=$PWD/old ./host"));
+    assert_has(&report, &["old/libdep.so shadows"]);
+}
+
+#[test]
 fn names_the_file_and_kernel_behind_a_driver_error_though_the_command_crashes() {
     let environment = Environment::new(
         r#"lib libcuda.so.1 'int cuInit() { return 0; } int cuLibraryLoadData(long *out) { *out = 77; return 0; } int cuLibraryGetKernel() { return 209; }'

@@ -228,7 +228,7 @@ fn warnings(scratch: &Scratch, project: &str) -> String {
         "CMakeLists.txt",
         format!("cmake_minimum_required(VERSION 3.24)\n{project}"),
     );
-    let run = scratch.exits(0, "rm -rf build; export CUDACXX=$NVCC12; cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix -DCUDA_TOOLKIT_ROOT_DIR=$TOOLKITS/cuda-12.8/targets/x86_64-linux -DCUDA_NVCC_EXECUTABLE=$NVCC12");
+    let run = scratch.exits(0, "rm -rf build; export CUDACXX=$NVCC12 CUDA_NVCC_EXECUTABLE=$NVCC12; cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix -DCUDA_TOOLKIT_ROOT_DIR=$TOOLKITS/cuda-12.8/targets/x86_64-linux");
     run.err.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -237,6 +237,7 @@ fn warnings(scratch: &Scratch, project: &str) -> String {
 fn a_call_that_has_no_effect_says_so() {
     let scratch = Scratch::new();
     scratch.install();
+    scratch.ok("ar rcs libsample.a smooth.o");
     let calls = "find_package(cuship REQUIRED)\ncuship_set_architectures(80 90a)\ncuship_use_linker()\ncuship_add_check()
         cuship_prune_library(pruned ${CMAKE_SOURCE_DIR}/libsample.a)";
     assert_has(

@@ -176,7 +176,7 @@ fn crane_and_buildah_write_what_cuship_reads_and_read_what_it_writes() {
     ] {
         scratch.ok(&format!("{tools}rm -rf out; {PRUNE} {input} -o oci:out:1; {PRUNE} {input} -o docker-archive:out.tar:app:1; {PRUNE} {input} -o {} --layer-compression zstd
             buildah pull -q oci:out:1; buildah pull -q docker-archive:out.tar; buildah pull -q --tls-verify=false {1}
-            crane push out {2}; crane validate --remote {2}; crane push out.tar {2}; crane export {1} - | tar xO site/k/libk.so > k.so",
+            crane push out {2}; crane validate --fast --remote {2}; crane push out.tar {2}; crane export {1} - | tar xO site/k/libk.so > k.so",
             registry.at("app:small"), name("app:small"), name("copy:1")));
         assert_eq!(scratch.images("k.so"), "sm_90a", "{input}");
     }

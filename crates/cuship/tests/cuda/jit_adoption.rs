@@ -10,7 +10,7 @@ fn the_first_cut_makes_the_kernels_that_the_library_has() {
         template <class T, Metric M, int Threads, int Items> __global__ void scan(T* in, int* out) {
             for (int i = 0; i < Items; ++i) out[i * Threads + threadIdx.x] = sizeof in[i] + M; } }");
     scratch.write("src/lib.cu", "#include \"scan.cuh\"\nusing namespace ns;\n#define BOTH(...) (void*)scan<__VA_ARGS__, 128, 2>, (void*)scan<__VA_ARGS__, 64, 8>
-        void* all[] = {BOTH(float, L2), BOTH(float, Dot), BOTH(Pair<char, unsigned int>, L2)};");
+        void* kernels[] = {BOTH(float, L2), BOTH(float, Dot), BOTH(Pair<char, unsigned int>, L2)};");
     scratch.ok("$NVCC12 -shared -Xcompiler -fPIC -arch=sm_80 src/lib.cu -o lib.so");
     let advice = scratch.json("cuship jit advise lib.so");
     let best = &advice["templates"][0];

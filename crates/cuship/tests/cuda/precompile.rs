@@ -124,7 +124,7 @@ fn each_module_is_compiled_once_and_no_program_of_the_input_runs() {
     let scratch = with_library();
     scratch.write(
         "env/bin/ptxas",
-        "#!/bin/sh\necho \"$1\" >> $LOG\nexec $TOOLKITS/cuda-12.8/bin/ptxas \"$@\"\n",
+        "#!/bin/sh\necho \"$*\" >> $LOG\nexec $TOOLKITS/cuda-12.8/bin/ptxas \"$@\"\n",
     );
     scratch.ok("chmod +x env/bin/ptxas; cp lib.so env/a.so; cp lib.so env/b.so; touch log");
     let run = |flags: &str| {

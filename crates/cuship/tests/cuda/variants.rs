@@ -95,7 +95,7 @@ fn uv_chooses_the_variant_for_the_gpu() {
     let everything = "compute_90 sm_100 sm_120 sm_75 sm_80 sm_86 sm_90a";
     for (gpu, images) in [
         ("7.5", "sm_75"),
-        ("8.9", "sm_80 sm_86"),
+        ("8.9", "compute_80 sm_80 sm_86"),
         ("9.0", "sm_90a"),
         ("12.0", everything),
     ] {

@@ -16,7 +16,7 @@ fn every_function_takes_its_released_arguments() {
         &configured,
         &[
             "named: 80-real;90\n",
-            "from the variable: 75-real;86\n",
+            "from the variable: 75;86\n",
             "static_pack.pack, runtimes: cuship::jit_static, cuship::jit.",
         ],
     );
