@@ -161,9 +161,11 @@ impl Report {
     /// Whether one of NVIDIA's libraries was pruned or stripped.
     pub fn changes_nvidias_libraries(&self) -> bool {
         self.plan.iter().any(|file| {
+            let name = file_name(&file.name);
             file.fate == Fate::Rewrite
                 && file.reason != Why::Restored
-                && is_nvidias(file_name(&file.name))
+                && (is_nvidias(name)
+                    || (name.ends_with(".dll") && cuship_assess::doctor::is_nvidias_dll(name)))
         })
     }
 

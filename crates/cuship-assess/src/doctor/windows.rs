@@ -108,11 +108,21 @@ pub(super) fn examine(scene: &Scene, report: &mut Report) {
                 && file.fatbins().next().is_some()
         })
     };
+    // A package may do without one extension module, but hardly without all.
+    let has_working_module = |package| {
+        entries.iter().any(|(path, _, lacks)| {
+            lacks.iter().all(|lack| is_for_cuda(lack.name))
+                && scene.python.package_of(path) == package
+                && path.extension() == Some("pyd".as_ref())
+        })
+    };
     let (mut seen, mut optional) = (BTreeSet::new(), Vec::new());
     for (path, _, lacks) in &entries {
         let Some(first) = lacks.first() else { continue };
         let is_start = match path.extension().and_then(|extension| extension.to_str()) {
-            Some("pyd") => scene.python.is_imported(path),
+            Some("pyd") => {
+                scene.python.is_imported(path) || !has_working_module(scene.python.package_of(path))
+            }
             Some("exe") => scene.python.package_of(path).is_none(),
             _ => scene.named.contains(*path),
         };

@@ -1,7 +1,9 @@
 //! Which linked files of some inputs load which.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use cuship_binary::Format;
 use cuship_inventory::{FileId, Input, Location};
 use cuship_package::Container;
 use foldhash::HashMap;
@@ -52,7 +54,7 @@ impl LoadGraph {
                 Machine::inside(listed),
             );
             let loader = Loader::new(&root, &[], &machine);
-            let id_at = |path: &std::path::Path| {
+            let id_at = |path: &Path| {
                 root.linked_file(path)
                     .map(|(file, _)| FileId { input, file })
             };
@@ -122,7 +124,54 @@ impl LoadGraph {
             });
             graph.edges.entry(user).or_default().extend(edges);
         }
+        graph.add_dlls(inputs, is_gone);
         graph
+    }
+
+    /// Windows looks beside the file that needs a DLL, and wherever the program has told it to.
+    fn add_dlls(&mut self, inputs: &[&Input], is_gone: impl Fn(usize, Location) -> bool) {
+        let mut by_name = HashMap::<_, Vec<(FileId, &Path)>>::default();
+        let key = |input: usize, name: &str| {
+            (
+                (inputs[input].container == Container::Image).then_some(input),
+                name.to_lowercase(),
+            )
+        };
+        for (input, listed) in inputs.iter().enumerate() {
+            for (index, file) in listed.files.iter().enumerate() {
+                if file.format == Format::Windows
+                    && file.hidden_by.is_none()
+                    && !is_gone(input, file.location)
+                {
+                    let path = Path::new(&file.name);
+                    by_name
+                        .entry(key(input, file_name(path)))
+                        .or_default()
+                        .push((FileId { input, file: index }, path));
+                }
+            }
+        }
+        for &(user, path) in by_name.values().flatten() {
+            for name in &inputs[user.input].files[user.file].needed {
+                let copies = by_name
+                    .get(&key(user.input, name))
+                    .map_or(&[][..], Vec::as_slice);
+                let beside = copies
+                    .iter()
+                    .find(|(id, copy)| id.input == user.input && copy.parent() == path.parent());
+                let (found, reach) = beside.map_or((copies, Reach::ByName), |copy| {
+                    (std::slice::from_ref(copy), Reach::OnSearchPath)
+                });
+                for &(library, _) in found {
+                    self.edges.entry(user).or_default().insert(Edge {
+                        name: name.clone(),
+                        library,
+                        reach,
+                        is_opened_later: false,
+                    });
+                }
+            }
+        }
     }
 
     pub fn edges_of(&self, user: FileId) -> impl Iterator<Item = &Edge> {

@@ -126,13 +126,13 @@ impl Fitter<'_> {
             .map(variant)
             .collect::<Result<Vec<u64>, Error>>()?;
         if let Some(&largest) = sizes.iter().max() {
-            let flags = if best.extension().is_some_and(|end| end == "whl") {
-                "--wheel-variants"
+            let (flags, rest) = if best.extension().is_some_and(|end| end == "whl") {
+                ("--wheel-variants", ", with no fallback here")
             } else {
-                "--gpu GPU --variant LABEL"
+                ("--gpu GPU --variant LABEL", "")
             };
             choices.push(choice(
-                format!("split it into {} variants", sizes.len()),
+                format!("split it into {} variants{rest}", sizes.len()),
                 largest,
                 flags.into(),
                 true,

@@ -142,9 +142,7 @@ impl Family {
         }
         let axes = axes::of(&arguments);
         let code = found.code.values().sum::<u64>() / found.code.len() as u64;
-        let pack = |fragments: usize| {
-            fragments as u64 * fragment_bytes(code)
-        };
+        let pack = |fragments: usize| fragments as u64 * fragment_bytes(code);
         let values: usize = axes.iter().map(|axis| axis.values.len()).sum();
         // A pack is compressed, so it costs the same in a download.
         let cost = |today, runtime| Cost {

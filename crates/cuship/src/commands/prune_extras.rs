@@ -67,7 +67,9 @@ pub(super) fn describe(document: &mut Document, report: &Report, explain: bool) 
             human_bytes(libraries.iter().map(|library| library.size).sum())
         ));
     }
-    if let Some(advice) = next_saving(report).filter(|_| report.restored.is_empty()) {
+    if let Some(advice) =
+        next_saving(report).filter(|_| report.restored.is_empty() && report.errors.is_empty())
+    {
         document.line(format!("  next: {advice}"));
     }
 }

@@ -135,3 +135,29 @@ fn the_verifier_notices_any_other_byte() {
         output[at] ^= 8;
     }
 }
+
+#[test]
+fn a_dll_that_a_module_needs_is_not_removed_or_passed_over() {
+    let scratch = with_dll("-s");
+    scratch.ok("mkdir -p site/p; cp k.dll site/p/cublas64_12.dll; printf 'try:\\n    from . import m\\nfinally:\\n    pass\\n' > site/p/__init__.py
+        dll() { x86_64-w64-mingw32-gcc -shared -xc - -xnone \"$@\"; }
+        echo 'int part() { return 1; }' | dll -o site/p/Part.dll
+        echo 'int part(); int user() { return part(); }' | dll site/p/Part.dll -o site/p/m.pyd");
+    assert_has(
+        &scratch.refused("cuship prune site --remove Part.dll --in-place"),
+        &["m.pyd would no longer find it"],
+    );
+    assert_has(
+        &scratch
+            .exits(
+                0,
+                "cuship prune site --gpu H100 --remove Part.dll --force --in-place",
+            )
+            .err,
+        &["licence"],
+    );
+    assert_has(
+        &scratch.exits(1, "cuship doctor site --gpu H100").out,
+        &["m.pyd needs Part.dll"],
+    );
+}
