@@ -173,3 +173,44 @@ fn cache_entries_open() {
         &["nvJitLink"],
     );
 }
+
+/// The recording is of `fixtures/workload`, whose libraries differ with the compiler, so only its names still match.
+#[test]
+fn recordings_open() {
+    let scratch = with_formats();
+    let recording = cuship_record::Recording::parse(
+        &String::from_utf8(scratch.read("recording-1.json")).unwrap(),
+    )
+    .unwrap();
+    let again = serde_json::from_str(&recording.to_json().unwrap()).unwrap();
+    assert_holds(&again, &read_json(&scratch, "recording-1.json"), "$");
+    scratch.ok(
+        "$ROOT/fixtures/workload/build.sh; cuship prune env --usage recording-1.json --force -n",
+    );
+}
+
+#[test]
+fn stubs_open() {
+    let scratch = with_formats();
+    scratch.ok("mkdir env; cp libsample.so env; cp stub-1.so env/libcufft.so.1; cp stub-1-restoring.so env/liblarge.so");
+    assert_has(
+        &scratch
+            .run("CUSHIP_SPARE=store-1 cuship compat env --gpu H100")
+            .out,
+        &["libcufft.so.1", "store"],
+    );
+    scratch.ok("cuship restore env --spare store-1; cmp stub-1.so env/libcufft.so.1");
+    assert_has(&scratch.ok("nm -D env/liblarge.so"), &["D ballast"]);
+}
+
+/// This ptxas tells its version and compiles nothing, so only the cached cubin will do.
+#[test]
+fn precompiled_cubins_open() {
+    let scratch = with_formats();
+    scratch.write(
+        "ptxas",
+        "#!/bin/sh\n[ $1 = --version ] && cat $ROOT/fixtures/formats/precompiled-1/banner.txt\n",
+    );
+    scratch.ok("chmod +x ptxas; cuship precompile precompiled-1/ptx.fatbin --gpu H100 --ptxas ./ptxas --cache precompiled-1 -o out.fatbin");
+    assert_eq!(scratch.images("out.fatbin"), "compute_80 sm_90");
+}
