@@ -7,8 +7,8 @@ corpus=$(realpath "$2")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-cp "$root"/fixtures/{fill.*,formats/*,src/*.c} .
-cuship() { cargo run --quiet --manifest-path "$root/Cargo.toml" --package cuship -- "$@" > /dev/null; }
+cp -r "$root"/fixtures/{fill.*,formats/*,src/*.c} .
+cuship() { cargo run --quiet --manifest-path "$root/Cargo.toml" --package cuship --bin cuship -- "$@" > /dev/null; }
 
 # Some targets take the kind of input from its first byte.
 seed() { { printf '%b' "\\x0$1"; cat; } > "$corpus/seed-$1-$RANDOM"; }
@@ -21,7 +21,8 @@ case $1 in
     cc -no-pie main.c runtime_stub.c small.o fill.o -o app
     ar rcs lib.a fill.o
     cuship recompress fill.fatbin --compress none -o raw.fatbin
-    cp fill.* raw.fatbin small.o lib*.so app lib.a pack-1.pack "$corpus"
+    "$root/fixtures/windows/build.sh" -s
+    cp k.dll "$root/fixtures/formats"/stub-1*.so fill.* raw.fatbin small.o lib*.so app lib.a pack-1.pack "$corpus"
     ;;
   image)
     mkdir -p a/k-1.dist-info b/a
@@ -57,5 +58,9 @@ case $1 in
     printf 'cd . && c++ -fuse-ld=lld @a.rsp a.o -Wl,-Map,x -L. -lm -o app\nar qc k.a a.o\n1\t9\t0\ta.cu.o\tff\n' | seed 3
     echo '{"version": 3, "configurePresets": [{"name": "build-for-packaging", "cacheVariables": {}}]}' | seed 4
     seed 5 < inventory-1.json
+    seed 6 < recording-1.json
+    readelf -p .cuship_spare stub-1-restoring.so | grep -o '{.*}' | seed 6
+    echo 'cuship: fetched libk.so.1 (id d3f624e3bf9cd17b50bfb77f58247835) from docker://host/spare in 0.10 s' | seed 6
+    printf 'Name: k\nVersion: 1\nRequires-Dist: nvidia-cudnn-cu12>=9.1,<10; platform_system == "Linux" and extra == "cuda"\nk/fill.fatbin,sha256=x,1\nTag: cp312-abi3-manylinux_2_28_x86_64\nfrom . import a\n' | seed 7
     ;;
 esac

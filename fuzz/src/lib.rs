@@ -3,14 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use cuship_base::Error;
-use cuship_prune::{Destination, Policy};
 use cuship_assess::compat;
+use cuship_base::Error;
 use cuship_inventory::{Depth, Inventory, ReadOptions};
+use cuship_prune::{Destination, Policy};
 use cuship_report::diff;
 use cuship_report::size::{self, By, Query};
-
-
 
 static SCRATCH: LazyLock<tempfile::TempDir> =
     LazyLock::new(|| tempfile::tempdir().expect("a temporary directory"));
@@ -33,13 +31,24 @@ pub fn options() -> ReadOptions {
 /// What went wrong, if anything.
 pub fn prune(input: &Path, output: &Path, policy: &Policy) -> Vec<Error> {
     let destination = Destination::Output(output.to_owned());
-    cuship_prune::prune(&[input.to_owned()], &destination, policy, &options()).map_or_else(|error| vec![error], |outcome| outcome.errors)
+    cuship_prune::prune(&[input.to_owned()], &destination, policy, &options())
+        .map_or_else(|error| vec![error], |outcome| outcome.errors)
+}
+
+pub fn examine(path: PathBuf) {
+    let mut machine = cuship_assess::loader::Machine::default();
+    machine.gpus.push(cuship_arch::Sm(90));
+    let _ = cuship_assess::doctor::examine(&[path], &machine, &options());
 }
 
 /// Runs every reading command.
 pub fn read(path: PathBuf) {
-    let (paths, mut config, mut query) = ([path], cuship_check::Config::default(), Query::default());
-    (config.rules, config.min_cuda) = (cuship_check::RULES.iter().map(|rule| rule.name).collect(), "12.2".parse().ok());
+    let (paths, mut config, mut query) =
+        ([path], cuship_check::Config::default(), Query::default());
+    (config.rules, config.min_cuda) = (
+        cuship_check::RULES.iter().map(|rule| rule.name).collect(),
+        "12.2".parse().ok(),
+    );
     let _ = cuship_check::check(&paths, &config, &options());
     let Ok(inventory) = Inventory::read(&paths, &Depth::Kernels, &options()) else {
         return;
@@ -51,7 +60,10 @@ pub fn read(path: PathBuf) {
         files.map(|file| file.size).sum::<u64>()
     );
     size::savings(&inventory, "");
-    compat::Report::new(&inventory, None, None);
+    compat::Report::new(&inventory, None, &[]);
+    for family in cuship_report::jit::families(&inventory) {
+        let _ = cuship_report::jit::FirstCut::new(&family, "k.cuh", &[]);
+    }
     assert!(
         diff::Report::new(&inventory, &inventory, &query, &Default::default())
             .regressions

@@ -8,5 +8,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let _ = cuship_link::headroom::Headroom::of_inputs(std::slice::from_ref(&path));
     cuship_fatbin::cubin::parameter_sizes(data, "_Z4fillPff");
     let _ = cuship_jit::Pack::from_bytes(data.to_vec());
+    cuship_fuzz::examine(path.clone());
     cuship_fuzz::read(path);
 });

@@ -13,8 +13,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut shrink, mut grow) = (Policy::default(), Policy::default());
     shrink.gpus.named.insert(Sm(90));
     grow.compression.codec = Some(Codec::None);
-    for policy in [shrink, grow] {
-        match cuship_fuzz::prune(&input, &output, &policy).first() { None => assert!(cuship_binary::Binary::read(&std::fs::read(&output).unwrap()).is_ok()),
+    let strip = Policy {
+        strip: true,
+        strip_device: true,
+        ..Policy::default()
+    };
+    for policy in [shrink, grow, strip] {
+        match cuship_fuzz::prune(&input, &output, &policy).first() {
+            None => assert!(cuship_binary::Binary::read(&std::fs::read(&output).unwrap()).is_ok()),
             // What the writer cannot rewrite soundly, it must leave alone.
             Some(error) => assert_ne!(error.kind, ErrorKind::Verification, "{error}"),
         }

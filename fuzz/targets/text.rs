@@ -1,4 +1,4 @@
-//! The parsers of text: lists, names, manifests, link commands, logs, presets and saved inventories.
+//! The parsers of text: lists, names, manifests, link commands, logs, presets, recordings, tickets, and what doctor reads.
 
 #![no_main]
 
@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     let (text, native) = (String::from_utf8_lossy(data), &|| Ok(vec![Sm(90)]));
-    match kind % 6 {
+    match kind % 8 {
         0 => {
             let _ = (GpuSet::parse(&text, native), text.parse::<Driver>());
             for list in [None, Some(Toolkit::newest())]
@@ -24,7 +24,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 );
             }
         }
-        1 => drop(cuship_inventory::symbol::demangle(&text)),
+        1 => drop((
+            cuship_inventory::symbol::demangle(&text),
+            cuship_inventory::symbol::template_arguments(&text),
+            cuship_inventory::symbol::across_builds(&text),
+        )),
         2 => drop(cuship_jit_build::Manifest::parse(
             "fragments.toml".as_ref(),
             &text,
@@ -47,6 +51,36 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             let _ =
                 cuship_link::preset::Presets::with_preset(&source, cuship_link::Linker::Lld, "80");
         }
-        _ => cuship_fuzz::read(cuship_fuzz::write("inventory.json", data)),
+        5 => cuship_fuzz::read(cuship_fuzz::write("inventory.json", data)),
+        6 => {
+            let _ = (
+                cuship_record::Recording::parse(&text),
+                cuship_spare::Ticket::parse(&text),
+                cuship_spare::Place::parse(&text),
+            );
+            let _ = (
+                cuship_spare::log::fetches(&text).count(),
+                cuship_registry::full_name(&text),
+                cuship_inventory::Patterns::new(&[text.to_string()]),
+            );
+        }
+        _ => {
+            let site = "env/lib/python3.12/site-packages";
+            for name in [
+                "k-1.dist-info/METADATA",
+                "k-1.dist-info/RECORD",
+                "k-1.dist-info/WHEEL",
+                "k/__init__.py",
+                "k.pth",
+            ] {
+                cuship_fuzz::write(&format!("{site}/{name}"), data);
+            }
+            cuship_fuzz::write(
+                &format!("{site}/k/fill.fatbin"),
+                include_bytes!("../../fixtures/fill.fatbin"),
+            );
+            cuship_fuzz::write("env/conda-meta/k-1-0.json", data);
+            cuship_fuzz::examine(cuship_fuzz::write("env/pyvenv.cfg", data).with_file_name(""));
+        }
     }
 });
