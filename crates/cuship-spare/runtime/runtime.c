@@ -9,8 +9,8 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <link.h>
+#include <linux/limits.h>
 #include <spawn.h>
 #include <stdint.h>
 #include <sys/mman.h>

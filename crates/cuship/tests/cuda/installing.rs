@@ -61,7 +61,7 @@ fn the_action_and_the_recipe_pass_their_linters() {
         "sed -i s/options:/flags:/ .github/workflows/*; $TOOLKITS/linters/bin/actionlint",
     );
     assert_has(&wrong.out, &["\"flags\" is not defined"]);
-    let step = scratch.exits(1, "export PATHS='libsample.so fill.o' OPTIONS='--gpu V100'; sed -n 's/^ *run: cuship/cuship/p' $ROOT/action.yml | bash");
+    let step = scratch.exits(1, "export PATHS='libsample.so fill.o' OPTIONS='--gpu V100'; sed -n '/cuship check/s/^ *run: //p' $ROOT/action.yml | bash");
     assert_has(&step.out, &["::error file="]);
     assert_has(&scratch.ok("$TOOLKITS/linters/bin/rattler-build build --render-only --recipe $ROOT/packaging/conda"), &["cuship"]);
 }
