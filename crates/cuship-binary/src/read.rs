@@ -1,22 +1,13 @@
 //! Telling formats apart, and finding the fatbins in each.
 
-use std::ops::Range;
-
 use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::{Fatbin, MAGIC};
 use rayon::prelude::*;
 
-use crate::model::Role;
+use crate::search::{Search, section};
 use crate::{
     AmdCode, Binary, Cpu, Error, Format, Object, Section, amd, archive, host_lto, windows,
 };
-
-/// What to look for among ordinary data.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Search {
-    Fatbins,
-    FatbinsAndCubins,
-}
 
 /// Whether a file that starts with these 64 bytes is of a format that can hold device code.
 pub fn may_hold_device_code(head: &[u8]) -> bool {
@@ -245,29 +236,4 @@ fn read_sections<'a>(elf: &Elf<'a>, search: Search, object: &mut Object<'a>) -> 
             .extend(section(elf.data, &name, index, range, search)?);
     }
     Ok(())
-}
-
-/// `None` if the range holds no fatbin.
-pub(crate) fn section<'a>(
-    data: &'a [u8],
-    name: &str,
-    index: usize,
-    range: Range<usize>,
-    search: Search,
-) -> Result<Option<Section<'a>>, Error> {
-    let fatbins = match Role::of(name) {
-        Role::Fatbins if elf::is_elf(data) => cuship_fatbin::read_all(data, range.clone())
-            .map_err(|error| Error::from(error).within("section", name))?,
-        Role::Data if search == Search::FatbinsAndCubins => {
-            cuship_fatbin::search_with_cubins(data, range.clone())
-        }
-        _ => cuship_fatbin::search(data, range.clone()),
-    };
-    Ok((!fatbins.is_empty()).then(|| Section {
-        name: name.to_owned(),
-        index,
-        offset: range.start,
-        size: range.len(),
-        fatbins,
-    }))
 }

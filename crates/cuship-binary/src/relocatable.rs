@@ -9,7 +9,7 @@ use object::elf as abi;
 
 use crate::linked::are_disjoint;
 use crate::model::Role;
-use crate::rewrite::Pending;
+use crate::pending::Pending;
 use crate::splice::{Patches, Shifts};
 use crate::{Cpu, Error, Hold, Object, Section, Splice, WRAPPER_MAGIC, WRAPPER_POINTER, layout};
 

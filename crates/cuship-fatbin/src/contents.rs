@@ -1,9 +1,6 @@
 //! What an unpacked image holds, with every byte accounted for.
 
-use cuship_arch::Kind;
 use serde::{Deserialize, Serialize};
-
-use crate::{Entry, Error, cubin, ptx};
 
 /// What bytes of an image are for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,22 +119,6 @@ pub struct Contents<'a> {
     pub has_debug_info: bool,
     /// The source file, where a mangled name gives it away.
     pub source: Option<String>,
-}
-
-impl<'a> Contents<'a> {
-    /// Reads `image`, which was unpacked from `entry`.
-    pub fn of(entry: &Entry, image: &'a [u8]) -> Result<Self, Error> {
-        match entry.code.kind {
-            Kind::Ptx => Ok(ptx::contents(image)),
-            _ => cubin::contents(image).map_err(|error| {
-                Error::in_cubin(
-                    entry.offset,
-                    format!("in the {} image: {error}", entry.code),
-                    error,
-                )
-            }),
-        }
-    }
 }
 
 /// nvcc names a file's private namespaces like `_INTERNAL_1a2b3c4d_9_reduce_cu_5e6f7a8b`.

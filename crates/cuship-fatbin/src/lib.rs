@@ -24,6 +24,7 @@ mod contents;
 pub mod cubin;
 mod error;
 mod ptx;
+mod read;
 mod scan;
 mod strip;
 

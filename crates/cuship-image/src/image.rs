@@ -1,7 +1,7 @@
 //! One image, from its place to that of its output.
 
+use crate::fetch::Fetcher;
 use crate::rewrite::{Rewriter, Stamp};
-use crate::stored::Fetcher;
 use cuship_base::{At, Error, Progress, unsafe_output};
 use cuship_disk::Shared;
 use cuship_disk::Warnings;

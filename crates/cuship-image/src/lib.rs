@@ -12,6 +12,7 @@
 
 mod cache;
 mod documents;
+mod fetch;
 mod image;
 mod index;
 mod layer;

@@ -1,6 +1,7 @@
 //! The image of one platform: a manifest, its configuration and its layers.
 
-use crate::stored::{Fetcher, StoredLayer};
+use crate::fetch::Fetcher;
+use crate::stored::StoredLayer;
 use base64::prelude::*;
 use std::collections::BTreeMap;
 use std::path::PathBuf;

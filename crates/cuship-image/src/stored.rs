@@ -3,27 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cuship_base::{At, Progress, Result, lock};
-use cuship_package::Budget;
+use cuship_base::{At, Result, lock};
 use cuship_package::format::compression::Compression;
 use cuship_package::format::tar::Tar;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::LayerCache;
 use crate::documents::{Descriptor, Digest};
-use crate::layer;
+use crate::fetch::{self, Fetcher};
 use crate::member::Member;
-use crate::source::Source;
-
-/// What the layers of one platform are fetched with.
-pub(crate) struct Fetcher {
-    pub source: Arc<Source>,
-    pub budget: Budget,
-    pub cache: Option<Arc<LayerCache>>,
-    pub progress: Arc<dyn Progress>,
-    /// Whether the output will need the blobs of unchanged layers.
-    pub keeps_blobs: bool,
-}
 
 pub(crate) struct StoredLayer {
     pub descriptor: Descriptor,
@@ -69,7 +56,7 @@ impl StoredLayer {
         let knowledge = match known {
             Some(knowledge) => knowledge,
             None => {
-                let unpacked = layer::unpack(descriptor, diff_id, fetcher).within(&name)?;
+                let unpacked = fetch::unpack(descriptor, diff_id, fetcher).within(&name)?;
                 let knowledge = Knowledge {
                     members: Member::all_of(&unpacked),
                     compression: unpacked.compression,
@@ -92,7 +79,7 @@ impl StoredLayer {
 
     pub(crate) fn tar(&self) -> Result<&Tar> {
         let unpack =
-            || layer::unpack(&self.descriptor, &self.diff_id, &self.fetcher).within(&self.name);
+            || fetch::unpack(&self.descriptor, &self.diff_id, &self.fetcher).within(&self.name);
         self.tar.get_or_init(unpack).as_ref().map_err(Clone::clone)
     }
 

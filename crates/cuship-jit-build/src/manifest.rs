@@ -1,6 +1,6 @@
 //! The TOML manifest, expanded into variants.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cuship_arch::{Sm, Target};
@@ -313,7 +313,7 @@ impl Manifest {
             kernels: written.kernels.iter().map(kernel).collect(),
             variants,
         };
-        crate::slots::check_parameters(&manifest).map_err(fail)?;
+        check_parameters(&manifest).map_err(fail)?;
         Ok(manifest)
     }
 
@@ -321,4 +321,59 @@ impl Manifest {
     pub fn variant_count(&self) -> usize {
         self.variants.len()
     }
+}
+
+type Values<'m> = BTreeMap<&'m str, BTreeSet<&'m str>>;
+
+/// The values that each parameter takes in these slots.
+fn slot_values<'m>(manifest: &'m Manifest, slots: &[String]) -> Values<'m> {
+    let mut values = Values::new();
+    for (name, value) in manifest
+        .variants
+        .iter()
+        .filter(|variant| slots.contains(&variant.slot))
+        .flat_map(|variant| &variant.parameters)
+    {
+        values.entry(name).or_default().insert(value);
+    }
+    values
+}
+
+/// Each slot must have fragments, and slots that share a parameter must all have each of its values.
+fn check_parameters(manifest: &Manifest) -> Result<(), String> {
+    for Kernel {
+        slots, excluded, ..
+    } in &manifest.kernels
+    {
+        let all = slot_values(manifest, slots);
+        for (index, slot) in slots.iter().enumerate() {
+            if manifest
+                .variants
+                .iter()
+                .all(|variant| variant.slot != *slot)
+            {
+                return Err(format!(
+                    "the slot `{slot}` of `{}` is left unfilled: there is no [fragments.{slot}], or all of it is excluded",
+                    slots[0]
+                ));
+            }
+            if slots[..index].contains(slot) {
+                return Err(format!("`{}` names the slot `{slot}` twice", slots[0]));
+            }
+            for (name, own) in slot_values(manifest, std::slice::from_ref(slot)) {
+                let is_left_out = |value: &str| {
+                    excluded
+                        .iter()
+                        .any(|rule| rule.get(name).is_some_and(|named| named == value))
+                };
+                if let Some(value) = all[name].difference(&own).find(|value| !is_left_out(value)) {
+                    return Err(format!(
+                        "the slot `{slot}` of `{}` is left unfilled for {name}={value}",
+                        slots[0]
+                    ));
+                }
+            }
+        }
+    }
+    Ok(())
 }

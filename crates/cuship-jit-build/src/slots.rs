@@ -1,6 +1,5 @@
 //! Proving at build time that no slot is left unfilled.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
@@ -11,60 +10,6 @@ use crate::comparison::Trial;
 use crate::manifest::{Kernel, Manifest, is_within};
 use crate::nvcc::Object;
 use crate::{Error, ErrorKind, Nvcc};
-
-type Values<'m> = BTreeMap<&'m str, BTreeSet<&'m str>>;
-
-fn values<'m>(manifest: &'m Manifest, slots: &[String]) -> Values<'m> {
-    let mut values = Values::new();
-    for (name, value) in manifest
-        .variants
-        .iter()
-        .filter(|variant| slots.contains(&variant.slot))
-        .flat_map(|variant| &variant.parameters)
-    {
-        values.entry(name).or_default().insert(value);
-    }
-    values
-}
-
-/// Each slot must have fragments, and slots that share a parameter must all have each of its values.
-pub(crate) fn check_parameters(manifest: &Manifest) -> Result<(), String> {
-    for Kernel {
-        slots, excluded, ..
-    } in &manifest.kernels
-    {
-        let all = values(manifest, slots);
-        for (index, slot) in slots.iter().enumerate() {
-            if manifest
-                .variants
-                .iter()
-                .all(|variant| variant.slot != *slot)
-            {
-                return Err(format!(
-                    "the slot `{slot}` of `{}` is left unfilled: there is no [fragments.{slot}], or all of it is excluded",
-                    slots[0]
-                ));
-            }
-            if slots[..index].contains(slot) {
-                return Err(format!("`{}` names the slot `{slot}` twice", slots[0]));
-            }
-            for (name, own) in values(manifest, std::slice::from_ref(slot)) {
-                let is_left_out = |value: &str| {
-                    excluded
-                        .iter()
-                        .any(|rule| rule.get(name).is_some_and(|named| named == value))
-                };
-                if let Some(value) = all[name].difference(&own).find(|value| !is_left_out(value)) {
-                    return Err(format!(
-                        "the slot `{slot}` of `{}` is left unfilled for {name}={value}",
-                        slots[0]
-                    ));
-                }
-            }
-        }
-    }
-    Ok(())
-}
 
 /// Variants that fill `slots` and agree with `chosen`, the least used first. `None` if all are left out.
 fn fill(

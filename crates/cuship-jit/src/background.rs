@@ -46,7 +46,7 @@ impl Background {
         gpu: Sm,
     ) -> Result<(), Error> {
         if self.process.set(std::process::id()).is_ok() {
-            exit::stop_before(self);
+            exit::stop_before(Arc::<Self>::downgrade(self));
         } else if !self.is_in_this_process() {
             return Ok(());
         }
@@ -117,14 +117,6 @@ impl Background {
         }
         locked(&self.state).failure.take().map_or(Ok(()), Err)
     }
-
-    /// Gives up the links that have not begun, and waits for the others.
-    pub(crate) fn stop(&self) {
-        if self.is_in_this_process() {
-            locked(&self.state).waiting.clear();
-            let _ = self.wait();
-        }
-    }
 }
 
 /// The cubin, unless the cache has it now.
@@ -135,4 +127,14 @@ fn link(linking: &Linking, request: &Request, gpu: Sm) -> Result<Option<Linked>,
     let (linked, stored) = linking.cached_or_linked(&job, driver_major, check)?;
     let is_cached = linking.cache.is_some() && !matches!(stored, Some(Err(_)));
     Ok((!is_cached).then_some(linked))
+}
+
+impl exit::Stop for Background {
+    /// Gives up the links that have not begun, and waits for the others.
+    fn stop(&self) {
+        if self.is_in_this_process() {
+            locked(&self.state).waiting.clear();
+            let _ = self.wait();
+        }
+    }
 }

@@ -2,12 +2,16 @@
 
 #![allow(unsafe_code, reason = "the standard library has no `atexit`")]
 
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Mutex, Once, Weak};
 
-use crate::background::Background;
 use crate::locked;
 
-static STARTED: Mutex<Vec<Weak<Background>>> = Mutex::new(Vec::new());
+/// Work on other threads that must not outlive the program.
+pub(crate) trait Stop: Send + Sync {
+    fn stop(&self);
+}
+
+static STARTED: Mutex<Vec<Weak<dyn Stop>>> = Mutex::new(Vec::new());
 
 extern "C" fn stop_all() {
     let started = std::mem::take(&mut *locked(&STARTED));
@@ -27,11 +31,11 @@ impl Drop for StopAll {
 
 thread_local!(static AT_END_OF_THREAD: StopAll = const { StopAll });
 
-pub(crate) fn stop_before(background: &Arc<Background>) {
+pub(crate) fn stop_before(background: Weak<dyn Stop>) {
     static AT_EXIT: Once = Once::new();
     let mut started = locked(&STARTED);
     started.retain(|background| background.strong_count() > 0);
-    started.push(Arc::downgrade(background));
+    started.push(background);
 
     // SAFETY: glibc runs the function before it unloads the library that holds it.
     AT_EXIT.call_once(|| _ = unsafe { libc::atexit(stop_all) });

@@ -9,6 +9,7 @@ use cuship_arch::{Sm, Version};
 use crate::background::Background;
 use crate::cache::Linked;
 use crate::cuda::driver::Driver;
+use crate::exit::Stop;
 use crate::linking::Linking;
 use crate::{Cache, Error, ErrorKind, Kernel, Pack, Request, locked};
 

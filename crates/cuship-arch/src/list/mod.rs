@@ -3,6 +3,7 @@
 mod keywords;
 mod nvcc_flags;
 mod parse;
+mod text;
 mod write;
 
 use std::collections::BTreeSet;

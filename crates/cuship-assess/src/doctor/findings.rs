@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cuship_base::first_few;
 use cuship_inventory::libraries::Library;
 
 use super::faults::{Fault, Kind};
 use super::owners::{Claim, Owners};
 use super::packages::cuda_major;
-use super::report::Report;
-use super::wording::describe_conflict;
-use crate::assessment::Diagnosis;
+
 use crate::loader::object::file_name;
 use crate::loader::search::{Found, Loader, Process, Via};
 
@@ -20,7 +17,7 @@ pub(crate) const SHOWN: usize = 3;
 
 /// In the order in which a program meets them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+pub(crate) enum Stage {
     Search,
     Versions,
     Symbols,
@@ -30,7 +27,7 @@ enum Stage {
 
 /// Faults with the same cause are one problem.
 #[derive(PartialEq, Eq)]
-enum Cause {
+pub(crate) enum Cause {
     /// The libraries of this major version of CUDA are absent.
     NoCuda(Option<u16>),
     NoLibrary(String),
@@ -40,8 +37,8 @@ enum Cause {
 }
 
 pub(crate) struct Problem<'f> {
-    cause: Cause,
-    stage: Stage,
+    pub cause: Cause,
+    pub stage: Stage,
     /// The first is the one that is described.
     pub faults: Vec<&'f Fault>,
     pub likely_cuda: Option<u16>,
@@ -62,7 +59,7 @@ pub(crate) enum Topic {
 }
 
 impl Topic {
-    fn introduction(self) -> &'static str {
+    pub(crate) fn introduction(self) -> &'static str {
         match self {
             Self::Shadowed => "a copy from outside wins, but has every symbol that is needed",
             Self::Overwritten => "two distributions own the same library, with no harm found",
@@ -85,9 +82,9 @@ impl Topic {
 pub(crate) struct Findings<'f> {
     pub loader: &'f Loader<'f>,
     pub owners: &'f Owners,
-    problems: Vec<Problem<'f>>,
+    pub problems: Vec<Problem<'f>>,
     /// For each topic, a detail about each subject.
-    notes: BTreeMap<Topic, BTreeMap<String, String>>,
+    pub notes: BTreeMap<Topic, BTreeMap<String, String>>,
 }
 
 pub(crate) fn directory_of(path: &Path) -> &Path {
@@ -212,54 +209,9 @@ impl<'f> Findings<'f> {
             .or_insert(detail);
     }
 
-    /// Returns the problems that show only once everything has loaded.
-    pub(crate) fn write_to(mut self, report: &mut Report) -> Vec<Diagnosis> {
-        let mut problems = std::mem::take(&mut self.problems);
-        problems.sort_by_key(|problem| problem.stage);
-        let mut at_first_use = Vec::new();
-        for problem in &problems {
-            match problem.cause {
-                Cause::NoParts(_) => at_first_use.extend(self.diagnose(problem)),
-                _ => report.problems.extend(self.diagnose(problem)),
-            }
-        }
-        for found in &self.loader.installed {
-            if found.object.is_opaque {
-                self.note(
-                    Topic::Opaque,
-                    file_name(&found.path),
-                    self.show(directory_of(&found.path)),
-                );
-            }
-            if let Some((needed, promised)) = self.owners.broken_glibc_tag(self.loader.root, found)
-            {
-                self.note(
-                    Topic::NewGlibc,
-                    file_name(&found.path),
-                    format!("{needed}, not {promised}"),
-                );
-            }
-            let place = Cause::Place(found.object.path.clone());
-            if !problems.iter().any(|problem| problem.cause == place)
-                && let Some(conflict) = self.owners.conflict(self.loader.root, found)
-            {
-                self.note(
-                    Topic::Overwritten,
-                    file_name(&found.path),
-                    describe_conflict(&conflict),
-                );
-            }
-        }
-        for (topic, subjects) in &self.notes {
-            let subjects = subjects
-                .iter()
-                .map(|(subject, detail)| format!("{subject} ({detail})"));
-            report.notes.push(format!(
-                "{}: {}",
-                topic.introduction(),
-                first_few(subjects, SHOWN)
-            ));
-        }
-        at_first_use
+    /// A path without the `..` that a search path left in it.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        let resolved = self.loader.root.resolve_directory_of(path);
+        resolved.as_deref().unwrap_or(path).display().to_string()
     }
 }

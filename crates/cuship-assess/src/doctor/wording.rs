@@ -1,16 +1,16 @@
 //! Puts each problem into words: its cause, its symptom and its fix.
 
-use super::abi::{has_in_other_abi, is_new_abi};
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use cuship_base::{first_few, plural};
 use cuship_inventory::libraries::{Addition, major, stem};
 
+use super::abi::{has_in_other_abi, is_new_abi};
 use super::faults::Kind;
-use super::findings::{Findings, Problem, SHOWN, Topic, directory_of};
+use super::findings::{Cause, Findings, Problem, SHOWN, Topic, directory_of};
 use super::owners::{Claim, Conflict};
 use super::packages::{cuda_major, install_command, requirement};
+use super::report::Report;
 use crate::assessment::Diagnosis;
 use crate::loader::object::file_name;
 use crate::loader::search::{Found, Via};
@@ -23,7 +23,7 @@ fn describe_all(claims: &[&Claim]) -> String {
     names.join(" and ")
 }
 
-pub(crate) fn describe_conflict(conflict: &Conflict) -> String {
+fn describe_conflict(conflict: &Conflict) -> String {
     let overwritten = describe_all(&conflict.overwritten);
     if conflict.on_disk.is_empty() {
         return format!("{overwritten} own it, and it has the bytes of neither");
@@ -35,14 +35,59 @@ pub(crate) fn describe_conflict(conflict: &Conflict) -> String {
 }
 
 impl Findings<'_> {
-    /// A path without the `..` that a search path left in it.
-    pub(crate) fn show(&self, path: &Path) -> String {
-        let resolved = self.loader.root.resolve_directory_of(path);
-        resolved.as_deref().unwrap_or(path).display().to_string()
+    /// Returns the problems that show only once everything has loaded.
+    pub(crate) fn write_to(mut self, report: &mut Report) -> Vec<Diagnosis> {
+        let mut problems = std::mem::take(&mut self.problems);
+        problems.sort_by_key(|problem| problem.stage);
+        let mut at_first_use = Vec::new();
+        for problem in &problems {
+            match problem.cause {
+                Cause::NoParts(_) => at_first_use.extend(self.diagnose(problem)),
+                _ => report.problems.extend(self.diagnose(problem)),
+            }
+        }
+        for found in &self.loader.installed {
+            if found.object.is_opaque {
+                self.note(
+                    Topic::Opaque,
+                    file_name(&found.path),
+                    self.show(directory_of(&found.path)),
+                );
+            }
+            if let Some((needed, promised)) = self.owners.broken_glibc_tag(self.loader.root, found)
+            {
+                self.note(
+                    Topic::NewGlibc,
+                    file_name(&found.path),
+                    format!("{needed}, not {promised}"),
+                );
+            }
+            let place = Cause::Place(found.object.path.clone());
+            if !problems.iter().any(|problem| problem.cause == place)
+                && let Some(conflict) = self.owners.conflict(self.loader.root, found)
+            {
+                self.note(
+                    Topic::Overwritten,
+                    file_name(&found.path),
+                    describe_conflict(&conflict),
+                );
+            }
+        }
+        for (topic, subjects) in &self.notes {
+            let subjects = subjects
+                .iter()
+                .map(|(subject, detail)| format!("{subject} ({detail})"));
+            report.notes.push(format!(
+                "{}: {}",
+                topic.introduction(),
+                first_few(subjects, SHOWN)
+            ));
+        }
+        at_first_use
     }
 
     /// `None` if a closer look makes it a note.
-    pub(crate) fn diagnose(&mut self, problem: &Problem) -> Option<Diagnosis> {
+    fn diagnose(&mut self, problem: &Problem) -> Option<Diagnosis> {
         let fault = problem.faults[0];
         let user = self.show(&fault.user.path);
         let mut diagnosis = match &fault.kind {

@@ -6,9 +6,9 @@ use cuship_elf::{self as elf, Elf, Section, Segment};
 
 use super::headroom::{self, Headroom};
 use super::holes::{self, Hole};
-use super::loads;
 use super::placement::Placement;
 use super::references::References;
+use super::{loads, movable};
 
 const WORD_ALIGNMENT: u64 = 8;
 
@@ -238,14 +238,14 @@ impl<'e, 'a> Arrangement<'e, 'a> {
         let prefix = self
             .elf
             .name_bytes(&named)
-            .strip_suffix(headroom::GUARD.as_bytes())?;
+            .strip_suffix(movable::GUARD.as_bytes())?;
         let load = loads(self.elf)
             .find(|load| (load.offset..load.offset + load.filesz).contains(&offset))?;
         self.sections.push(Section {
             name: named.name + prefix.len() as u32,
             addr: load.vaddr + (offset - load.offset),
             offset,
-            size: headroom::GUARD_SIZE,
+            size: movable::GUARD_SIZE,
             flags: elf::SHF_ALLOC,
             addralign: 1,
             ..named

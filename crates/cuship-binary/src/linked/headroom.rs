@@ -8,8 +8,8 @@
 use std::ops::Range;
 
 use cuship_elf::{self as elf, Elf, Record, Section, Segment};
-use object::elf as abi;
 
+use super::movable::{GUARD, GUARD_SIZE, TABLES, dynamic_tag, is_shifted_kind, may_move};
 use super::obstacles::{bytes_of, dynamic_entries, goes_by_offset, section_table};
 use super::references::References;
 use super::{loads, overlap};
@@ -23,37 +23,6 @@ pub(super) struct Headroom {
     pub moved: Vec<usize>,
     /// The offset for a new [`GUARD`] section.
     pub guard: Option<u64>,
-}
-
-/// In an executable at a fixed address, patchelf takes everything up to the first section of data for
-/// its own, and would put `.dynamic` in the read-only space that moved tables leave. A tiny section
-/// in front of that space stops it. Its name is the end of one that the file already has.
-pub(super) const GUARD: &str = "fatbin";
-pub(super) const GUARD_SIZE: u64 = 8;
-
-/// The loader's tables, each with the tag of the dynamic entry that holds its address.
-const TABLES: [(u32, abi::DynamicTag); 7] = [
-    (elf::SHT_HASH, abi::DT_HASH),
-    (elf::SHT_STRTAB, abi::DT_STRTAB),
-    (elf::SHT_DYNSYM, abi::DT_SYMTAB),
-    (elf::SHT_GNU_HASH, abi::DT_GNU_HASH),
-    (elf::SHT_GNU_VERSYM, abi::DT_VERSYM),
-    (elf::SHT_GNU_VERDEF, abi::DT_VERDEF),
-    (elf::SHT_GNU_VERNEED, abi::DT_VERNEED),
-];
-
-pub(super) fn dynamic_tag(section: &Section) -> Option<u64> {
-    let (_, tag) = TABLES.iter().find(|(kind, _)| *kind == section.kind)?;
-    Some(tag.0 as u64)
-}
-
-fn is_shifted_kind(elf: &Elf, section: &Section) -> bool {
-    section.kind == elf::SHT_NOTE || [".interp", GUARD].contains(&&*elf.name(section))
-}
-
-/// Whether a section is of a kind that may be shifted or moved.
-pub(super) fn may_move(elf: &Elf, section: &Section) -> bool {
-    section.is_loaded() && (is_shifted_kind(elf, section) || dynamic_tag(section).is_some())
 }
 
 /// Whether the only dynamic entry that leads to a table in this section is the one for its start.

@@ -20,6 +20,7 @@ mod arrangement;
 mod assemble;
 mod headroom;
 mod holes;
+mod movable;
 mod obstacles;
 mod patch;
 mod placement;
@@ -31,7 +32,7 @@ use std::ops::Range;
 
 use cuship_elf::{self as elf, Elf};
 
-use crate::rewrite::Pending;
+use crate::pending::Pending;
 use crate::{Cpu, Error, Hold, Object, Splice};
 use arrangement::Arrangement;
 pub(crate) use obstacles::{are_disjoint, goes_by_offset, has_appended_data, segment_table};

@@ -5,7 +5,7 @@ use cuship_elf::{self as elf, Dyn, Record, Symbol};
 use super::arrangement::Arrangement;
 use super::placement::{Placement, Run};
 use super::pointers::Pointer;
-use super::{headroom, obstacles};
+use super::{movable, obstacles};
 use crate::Error;
 use crate::splice::Patches;
 
@@ -51,7 +51,7 @@ pub(super) fn references<'a>(
     for (offset, entry) in obstacles::dynamic_entries(elf) {
         for &index in &arrangement.room.moved {
             let old = &elf.sections[index];
-            if headroom::dynamic_tag(old) == Some(entry.tag) && old.addr == entry.value {
+            if movable::dynamic_tag(old) == Some(entry.tag) && old.addr == entry.value {
                 patches.set(
                     offset,
                     Dyn {

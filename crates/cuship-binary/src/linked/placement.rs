@@ -20,7 +20,7 @@ use super::references::{self, References};
 use super::{obstacles, overlap};
 use crate::layout::{self, Packed};
 use crate::model::Role;
-use crate::rewrite::Pending;
+use crate::pending::Pending;
 use crate::{Hold, Object, Section};
 
 /// A stretch of a section that moves as one.

@@ -10,9 +10,9 @@ use cuship_elf::{self as elf, Elf, Record};
 use rayon::prelude::*;
 
 use super::pointers::{self, Pointer};
-use super::{aarch64, headroom, overlap, x86_64};
+use super::{aarch64, movable, overlap, x86_64};
 use crate::model::Role;
-use crate::rewrite::Pending;
+use crate::pending::Pending;
 use crate::{Cpu, Object, Section};
 
 pub(super) struct References {
@@ -37,7 +37,7 @@ impl References {
         let tables = elf
             .sections
             .iter()
-            .filter(|section| headroom::may_move(elf, section));
+            .filter(|section| movable::may_move(elf, section));
         watched.extend(tables.map(elf::Section::addresses));
         let is_watched = |address| watched.iter().any(|range| range.contains(&address));
 

@@ -8,7 +8,7 @@ pub(crate) use rewrite::rewrite;
 
 use object::{Architecture, FileKind, Object as _, ObjectSection as _};
 
-use crate::read::Search;
+use crate::search::Search;
 use crate::{AmdCode, Cpu, Error, Format, Object, amd};
 
 pub(crate) fn may_be(head: &[u8]) -> bool {
@@ -55,7 +55,7 @@ pub(crate) fn read(data: &[u8], search: Search) -> Result<Option<Object<'_>>, Er
             amd_code.push(AmdCode { section, size });
             continue;
         }
-        sections.extend(crate::read::section(
+        sections.extend(crate::search::section(
             data,
             name,
             section.index().0,

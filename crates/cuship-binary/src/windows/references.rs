@@ -5,7 +5,7 @@ use object::{LittleEndian as LE, pe};
 
 use super::image::Image;
 use crate::model::{Role, Section};
-use crate::rewrite::Hold;
+use crate::pending::Hold;
 use crate::{WRAPPER_MAGIC, WRAPPER_POINTER};
 
 /// A word that the loader adjusts to where the file is loaded.

@@ -12,7 +12,7 @@ use object::{LittleEndian as LE, pe};
 use super::image::Image;
 use super::references;
 use crate::model::{Cpu, Object};
-use crate::rewrite::{Hold, Pending};
+use crate::pending::{Hold, Pending};
 use crate::splice::{Patches, Shifts, Splice};
 use crate::{Error, layout};
 

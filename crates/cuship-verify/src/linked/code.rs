@@ -8,8 +8,7 @@ use rayon::prelude::*;
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
-use super::loader;
-use super::references::is_in;
+use super::loader::{self, is_in};
 use crate::elf::{Elf, Section, Symbol};
 use crate::{bytes_at, u32_at};
 

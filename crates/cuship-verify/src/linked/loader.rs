@@ -2,6 +2,7 @@
 
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, DynamicTag, Sym64};
+use std::ops::Range;
 
 use crate::elf::{self as records, Elf, R_ADDEND, RELA_SIZE, SYMBOL_SIZE};
 use crate::{Result, u64_at};
@@ -150,4 +151,18 @@ fn packed_slots(table: &[u8]) -> Vec<u64> {
 /// The word that the file supplies for this address.
 pub(super) fn word_at(file: &Elf, address: u64) -> Option<u64> {
     u64_at(file.loaded_from(address)?.1, 0)
+}
+
+/// A word of the input that holds a watched address once it is loaded.
+pub(super) struct Pointer {
+    /// The word's address.
+    pub slot: u64,
+    pub target: u64,
+    /// The address of the field that may be patched. `None` if the pointer's users may know more of the
+    /// target than where it starts, or if it may only look like a pointer.
+    pub field: Option<u64>,
+}
+
+pub(super) fn is_in(ranges: &[Range<u64>], address: u64) -> bool {
+    ranges.iter().any(|range| range.contains(&address))
 }

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::loader::word_at;
-use super::references::Pointer;
+use super::loader::{Pointer, word_at};
 use crate::elf::{Elf, Section};
 use crate::pieces::{self, Pieces};
 use crate::{Job, Result};

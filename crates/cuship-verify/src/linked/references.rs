@@ -5,26 +5,12 @@ use std::ops::Range;
 use object::elf;
 
 use super::code;
-use super::loader::{self, WORD, word_at};
+use super::loader::{self, Pointer, WORD, is_in, word_at};
 use super::moves::Moves;
 use crate::Result;
 use crate::comparison::Comparison;
 use crate::elf::{Elf, Section, WRAPPER_MAGIC, WRAPPER_POINTER};
 use crate::pieces::{Piece, Pieces};
-
-/// A word of the input that holds a watched address once it is loaded.
-pub(super) struct Pointer {
-    /// The word's address.
-    pub slot: u64,
-    pub target: u64,
-    /// The address of the field that may be patched. `None` if the pointer's users may know more of the
-    /// target than where it starts, or if it may only look like a pointer.
-    pub field: Option<u64>,
-}
-
-pub(super) fn is_in(ranges: &[Range<u64>], address: u64) -> bool {
-    ranges.iter().any(|range| range.contains(&address))
-}
 
 pub(super) fn stored_pointers(old: &Elf, moves: &Moves) -> Result<Vec<Pointer>> {
     let watched = moves.watched();

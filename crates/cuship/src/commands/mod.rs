@@ -15,6 +15,7 @@ mod jit;
 mod link;
 mod nvprune;
 mod precompile;
+mod precompile_summary;
 mod prune;
 mod prune_extras;
 mod prune_summary;

@@ -91,7 +91,7 @@ fn describe_input(document: &mut Document, report: &Report, policy: &Policy, exp
         .for_each(|digest| document.line(format!("  digest: {digest}")));
     describe_effects(document, report, policy);
     if policy.precompile.is_some() {
-        super::precompile::describe(document, report);
+        super::precompile_summary::describe(document, report);
     }
     prune_extras::describe(document, report, explain);
 
