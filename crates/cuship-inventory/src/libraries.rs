@@ -60,13 +60,16 @@ pub fn stem(soname: &str) -> &str {
 /// How many hexadecimal digits auditwheel adds to the name of a library that it bundles.
 const AUDITWHEEL_DIGITS: usize = 8;
 
-/// `libcudnn` for both `libcudnn.so.9` and `libcudnn-74a4c495.so.9.1.0`.
+/// `libcudnn` for `libcudnn.so.9`, `libcudnn-74a4c495.so.9.1.0` and `libcudnn.74a4c495.so.9`.
 pub fn original_stem(name: &str) -> &str {
     let is_hash = |text: &str| {
         text.len() == AUDITWHEEL_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
     };
     let mut stem = stem(name);
-    while let Some((original, _)) = stem.rsplit_once('-').filter(|(_, suffix)| is_hash(suffix)) {
+    while let Some((original, _)) = stem
+        .rsplit_once(['-', '.'])
+        .filter(|(_, suffix)| is_hash(suffix))
+    {
         stem = original;
     }
     stem

@@ -10,14 +10,16 @@ mod diagnose;
 mod packages;
 mod roles;
 
-use cuship_inventory::FileId;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use cuship_arch::{Driver, GpuSet, Kind, Sm, select};
-use cuship_base::{first_few, human_bytes, plural};
-use cuship_inventory::{File, Input};
+use cuship_base::{file_name, first_few, human_bytes, plural};
+use cuship_binary::Format;
+use cuship_inventory::libraries::is_nvidias;
+use cuship_inventory::{File, FileId, Input};
+use cuship_package::Container;
 use rayon::prelude::*;
 
 use crate::coverage::{Answer, Support};
@@ -29,6 +31,8 @@ pub use device_file::{DeviceFile, Effects};
 pub use diagnose::Diagnosis;
 pub(crate) use diagnose::NO_KERNEL_IMAGE;
 pub use packages::Packages;
+
+const LARGE_PTX: u64 = 1 << 20;
 
 pub struct Assessment<'a> {
     inputs: Vec<&'a Input>,
@@ -83,6 +87,19 @@ impl<'a> Assessment<'a> {
         }
     }
 
+    /// The driver that an image brings, if it counts in place of the machine's.
+    pub(crate) fn bundled_driver(&self, gpu: Sm, driver: Option<Driver>) -> Option<Driver> {
+        let host = diagnose::Case {
+            gpu,
+            driver,
+            names: self.names,
+        };
+        self.inputs
+            .iter()
+            .filter_map(|input| host.bundled_driver(input))
+            .max()
+    }
+
     /// Without a `driver`, one that is new enough is assumed.
     pub fn on(&self, gpu: Sm, driver: Option<Driver>) -> Judgement {
         let host = diagnose::Case {
@@ -90,11 +107,7 @@ impl<'a> Assessment<'a> {
             driver,
             names: self.names,
         };
-        let bundled = self
-            .inputs
-            .iter()
-            .filter_map(|input| host.bundled_driver(input))
-            .max();
+        let bundled = self.bundled_driver(gpu, driver);
         let driver = bundled.or(driver);
         let supports: Vec<Support> = self
             .files
@@ -109,7 +122,16 @@ impl<'a> Assessment<'a> {
                 .filter(is_wanted)
                 .collect::<Vec<usize>>()
         };
-        let slow = main(Answer::SlowFirstStart);
+        let mut slow = main(Answer::SlowFirstStart);
+        slow.retain(|&index| {
+            let DeviceFile { input, file, .. } = &self.files[index];
+            // A small PTX file is a sample or is there to be compiled, and NVIDIA's LTO-IR is for linking into others' kernels.
+            let is_material = (file.format == Format::Ptx && file.size < LARGE_PTX)
+                || (supports[index].weights.ptx == 0
+                    && supports[index].weights.lto_ir > 0
+                    && is_nvidias(file_name(&file.name)));
+            !is_material || input.container == Container::File
+        });
         let (answer, culprits) = [Answer::Fails, Answer::Uncertain]
             .into_iter()
             .map(|answer| (answer, main(answer)))

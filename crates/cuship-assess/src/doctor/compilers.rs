@@ -1,6 +1,7 @@
 //! The compilers that programs use while they run, which must know the GPU and suit the driver.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use cuship_arch::{Driver, Sm, Toolkit, Version};
@@ -9,7 +10,7 @@ use regex::bytes::Regex;
 
 use super::Report;
 use super::python::top_in_site;
-use super::scene::Scene;
+use super::scene::{Scene, Target};
 use crate::Diagnosis;
 use crate::loader::object::file_name;
 use crate::loader::search::{Answer, Found, Process};
@@ -35,15 +36,17 @@ struct Use {
 pub(crate) fn examine<'p>(
     scene: &Scene,
     processes: impl Iterator<Item = &'p Process>,
+    targets: &[Target],
     report: &mut Report,
 ) -> Vec<Diagnosis> {
     let mut uses = assemblers(scene);
+    uses.extend(nvvm(scene));
     uses.extend(processes.flat_map(libraries));
     let (machine, mut problems) = (scene.machine, BTreeMap::new());
     for used in &uses {
-        for &gpu in &machine.gpus {
+        for &(gpu, driver) in targets {
             let gpu_name = machine.gpu_names.describe(gpu);
-            match used.judge(gpu, &gpu_name, machine.drivers.first().copied()) {
+            match used.judge(gpu, &gpu_name, driver) {
                 Some((true, problem)) => _ = problems.entry((used.name, gpu)).or_insert(problem),
                 Some((false, doubt)) => report.notes.push(format!(
                     "{}, so kernels that are compiled at run time may fail",
@@ -60,20 +63,66 @@ fn toolkit(release: Version) -> Option<&'static Toolkit> {
     Toolkit::find(release).ok()
 }
 
-/// A ptxas in a Python package is there to be run, unless a variable names another.
-fn assemblers(scene: &Scene) -> Vec<Use> {
+/// By the banner in a compiler's file.
+fn release_in(scene: &Scene, path: &Path) -> Option<&'static Toolkit> {
     static RELEASE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"Cuda compilation tools, release ([0-9]+\.[0-9]+)").expect("valid")
     });
-    let release = |path: &std::path::Path| {
-        let data = scene.loader.root.read(path)?;
-        toolkit(
-            str::from_utf8(&RELEASE.captures(&data)?[1])
-                .ok()?
-                .parse()
-                .ok()?,
-        )
-    };
+    let data = scene.loader.root.read(path)?;
+    toolkit(
+        str::from_utf8(&RELEASE.captures(&data)?[1])
+            .ok()?
+            .parse()
+            .ok()?,
+    )
+}
+
+/// Python code that calls NVVM gets PTX from it, which goes to the driver unless a binding for nvJitLink is there.
+fn nvvm(scene: &Scene) -> Option<Use> {
+    let source = scene
+        .python
+        .loaders_of("nvvmCompileProgram", |source| {
+            file_name(source).contains("nvvm")
+        })
+        .next()?;
+    let mut copies: Vec<PathBuf> = scene
+        .loader
+        .installed
+        .iter()
+        .filter(|found| original_stem(found.object.name()) == "libnvvm")
+        .map(|found| found.path.clone())
+        .collect();
+    if copies.is_empty() {
+        copies.extend(
+            scene
+                .machine
+                .variables
+                .get("CUDA_HOME")
+                .map(|home| Path::new(home).join("nvvm/lib64/libnvvm.so")),
+        );
+    }
+    let has_linker =
+        scene.loader.installed.iter().any(|found| {
+            found.object.is_python_module && file_name(&found.path).contains("nvjitlink")
+        });
+    Some(Use {
+        name: "NVVM",
+        user: file_name(top_in_site(source)?).to_owned(),
+        toolkits: copies
+            .iter()
+            .filter_map(|path| release_in(scene, path))
+            .collect(),
+        product: if has_linker {
+            Product::Either
+        } else {
+            Product::Ptx
+        },
+    })
+}
+
+/// A ptxas in a Python package is there to be run, unless a variable names another.
+fn assemblers(scene: &Scene) -> Vec<Use> {
+    let release = |path: &Path| release_in(scene, path);
     let variables = scene
         .machine
         .variables
@@ -140,6 +189,9 @@ fn libraries(process: &Process) -> Vec<Use> {
                 ("libnvrtc", true, true) => ("NVRTC", Product::Either),
                 ("libnvrtc", true, false) => ("NVRTC", Product::Ptx),
                 ("libnvrtc", false, true) => ("NVRTC", Product::Cubin),
+                ("libnvrtc", false, false) if !user.dynamic.needed.contains(&need.name) => {
+                    ("NVRTC", Product::Either)
+                }
                 ("libnvJitLink", ..)
                     if user
                         .imports

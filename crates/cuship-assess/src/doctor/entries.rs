@@ -12,8 +12,8 @@ use foldhash::{HashMap, HashSet};
 use super::faults::{Fault, Finder, Kind};
 use super::findings::Findings;
 use super::python::top_in_site;
-use super::scene::{Scene, is_for_cuda, is_in_toolkit};
-use super::{Report, compilers};
+use super::scene::{Scene, Target, is_for_cuda, is_in_toolkit};
+use super::{Report, compilers, runtimes};
 use crate::Diagnosis;
 use crate::loader::object::file_name;
 use crate::loader::search::{Answer, Found, Loader, Process, Via};
@@ -28,7 +28,7 @@ struct Entry {
 }
 
 /// Returns the problems that come after those of the GPU, since they show only when a library is first used.
-pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
+pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) -> Vec<Diagnosis> {
     let mut entries = entries(scene);
     drop_preloaded(scene, &mut entries);
     // NVIDIA's libraries do nothing by themselves. They are judged alone only if nothing is there to use them.
@@ -56,11 +56,15 @@ pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
         }
     }
     at_first_use.extend(findings.write_to(report));
-    at_first_use.extend(compilers::examine(
-        scene,
-        entries.iter().map(|entry| &entry.process),
-        report,
-    ));
+    let processes = || {
+        entries
+            .iter()
+            .filter(|entry| !entry.is_excused(&entries))
+            .map(|entry| &entry.process)
+    };
+    at_first_use.extend(runtimes::too_new(scene, processes(), targets));
+    at_first_use.extend(runtimes::without_a_build(scene));
+    at_first_use.extend(compilers::examine(scene, processes(), targets, report));
     at_first_use
 }
 
@@ -158,7 +162,9 @@ fn drop_preloaded(scene: &Scene, entries: &mut [Entry]) {
                 || is_nvidias(file_name(&found.path))
                 || [&library.path, &user.path, &found.path]
                     .iter()
-                    .any(|near| scene.python.loads(near, &words));
+                    .any(|near| scene.python.loads(near, &words))
+                || (top_in_site(&user.path) == Some(top)
+                    && scene.python.loads_own(&library.path, name));
             !is_preloaded
         });
     }

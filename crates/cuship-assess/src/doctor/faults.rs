@@ -1,17 +1,17 @@
 //! What would go wrong in one process.
 
-use super::abi::has_in_other_abi;
-use super::scene::Scene;
-use crate::loader::Machine;
-use crate::loader::mention::Mention;
-use cuship_arch::Version;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cuship_arch::Version;
 use cuship_inventory::libraries::{Addition, Library, original_stem, stem};
 use cuship_inventory::parts::whole_version;
 use foldhash::HashMap;
 
+use super::abi::has_in_other_abi;
+use super::scene::Scene;
+use crate::loader::Machine;
+use crate::loader::mention::Mention;
 use crate::loader::object::{Import, Object, file_name};
 use crate::loader::search::{Answer, Found, Loader, Need, Process, Via, is_stub};
 
@@ -164,6 +164,7 @@ impl<'f> Finder<'f> {
                     .object
                     .mentions
                     .iter()
+                    .filter(|mention| mention.is_essential)
                     .filter_map(|mention| user.judge_mention(mention, self.scene)),
             );
             kinds.extend(user.judge_stack(self.scene.machine));
@@ -402,6 +403,17 @@ impl User<'_> {
             return None;
         }
         let entry = &files[self.process.entry].found.object;
+        // Python, like nearly every program that opens libraries, is linked to libm.
+        let is_host_unknown = self.process.entry == 0 && !entry.is_program;
+        if is_host_unknown
+            && self
+                .loader
+                .copies("libm.so.6", self.process, self.index)
+                .iter()
+                .any(defines)
+        {
+            return None;
+        }
         // A plug-in gets symbols from whoever loads it, and from what that has loaded before.
         let may_be_host = |found: &Found| {
             defines(found)

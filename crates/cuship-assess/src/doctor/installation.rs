@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuship_binary::Format;
 use cuship_inventory::libraries::is_nvidias;
 
 use super::Report;
+use super::cpu_only::{self, NO_GPU};
 use super::metadata::{Metadata, Requirement, normalized};
 use super::scene::Scene;
 use crate::Diagnosis;
 use crate::loader::object::file_name;
 use crate::loader::search::Found;
-
-const NO_GPU: &str = "no error, but the program finds no GPU and runs on the CPU";
 
 /// Returns the problems that show once everything has loaded.
 pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
@@ -28,7 +26,7 @@ pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
         .collect();
     let mut problems = overwritten_builds(scene, &cuda_packages);
     if problems.is_empty() && !scene.machine.gpus.is_empty() && scene.named.is_empty() {
-        problems.extend(cpu_only(scene, report));
+        problems.extend(cpu_only::examine(scene, &cuda_packages, report));
     }
     for distribution in &scene.owners.distributions {
         problems.extend(unmet_requirements(
@@ -83,86 +81,6 @@ fn overwritten_builds(scene: &Scene, cuda_packages: &BTreeMap<String, String>) -
         .filter_map(problem)
         .filter(|problem| seen.insert(problem.fix.clone()))
         .collect()
-}
-
-/// Whether a file that shows no other sign of CUDA looks for the driver when it runs, as compilers of kernels do.
-fn opens_the_driver(scene: &Scene, found: &Found) -> bool {
-    let mentions = |data: &[u8]| memchr::memmem::find(data, b"libcuda.so").is_some();
-    found.object.imports("dlopen")
-        && scene
-            .loader
-            .root
-            .read(&found.object.path)
-            .is_some_and(|data| mentions(&data))
-}
-
-fn cpu_only(scene: &Scene, report: &mut Report) -> Option<Diagnosis> {
-    let files = || scene.inputs.iter().flat_map(|input| &input.files);
-    let has_device_code = |file: &&cuship_inventory::File| {
-        file.is_stub || file.amd_bytes > 0 || file.fatbins().next().is_some()
-    };
-    let is_nvidias = |name: &str| {
-        is_nvidias(&format!(
-            "lib{}",
-            cuship_base::file_name(name).trim_start_matches("lib")
-        ))
-    };
-    let marked = scene
-        .owners
-        .distributions
-        .iter()
-        .find(|distribution| distribution.version.to_string().contains("+cpu"));
-    let name = match marked {
-        Some(Metadata { name, version, .. })
-            if files()
-                .filter(has_device_code)
-                .any(|file| !is_nvidias(&file.name)) =>
-        {
-            report
-                .notes
-                .push(format!("{name} {version} is a build for the CPU alone"));
-            return None;
-        }
-        Some(Metadata { name, version, .. }) => format!("{name} {version}"),
-        None => {
-            let links_to_cuda = |file: &cuship_inventory::File| {
-                file.format == Format::Windows
-                    && file
-                        .needed
-                        .iter()
-                        .any(|name| super::windows::is_for_cuda(name))
-            };
-            let mut installed = scene.loader.installed.iter();
-            // A few files of no package say nothing of an environment.
-            let is_scattered = scene.owners.distributions.is_empty()
-                && scene
-                    .inputs
-                    .iter()
-                    .all(|input| input.container == cuship_package::Container::File);
-            if is_scattered
-                || files().any(|file| has_device_code(&file) || links_to_cuda(file))
-                || installed.any(|found| {
-                    scene.uses_cuda(found)
-                        || is_nvidias(file_name(&found.path))
-                        || opens_the_driver(scene, found)
-                })
-            {
-                return None;
-            }
-            let largest = files()
-                .filter(|file| !file.objects.is_empty())
-                .max_by_key(|file| file.size)?;
-            largest
-                .package
-                .clone()
-                .unwrap_or_else(|| crate::optional::short_name(&largest.name).to_owned())
-        }
-    };
-    Some(Diagnosis {
-        cause: format!("nothing here can use a GPU: {name} is a CPU-only build, and no other package holds CUDA code"),
-        symptom: NO_GPU.into(),
-        fix: "install the build for CUDA, which often has another package name, an extra or an index of its own".into(),
-    })
 }
 
 fn unmet_requirements(

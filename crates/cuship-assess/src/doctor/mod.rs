@@ -2,6 +2,7 @@
 
 mod abi;
 mod compilers;
+mod cpu_only;
 mod entries;
 mod faults;
 mod findings;
@@ -11,6 +12,7 @@ mod owners;
 mod packages;
 mod python;
 mod report;
+mod runtimes;
 mod scene;
 mod watched;
 mod windows;
@@ -224,10 +226,17 @@ fn examine_together(
 
 /// Problems come in the order in which a program meets them: libraries, device code, and first uses.
 fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
-    let at_first_use = entries::examine(scene, report);
+    let drivers = &scene.machine.drivers;
+    let oldest = drivers.iter().min().copied();
+    let targets: Vec<_> = scene
+        .machine
+        .gpus
+        .iter()
+        .map(|&gpu| (gpu, assessment.bundled_driver(gpu, oldest).or(oldest)))
+        .collect();
+    let mut at_first_use = entries::examine(scene, &targets, report);
     windows::examine(scene, report);
     let of_installation = installation::examine(scene, report);
-    let drivers = &scene.machine.drivers;
     for &gpu in &scene.machine.gpus {
         for driver in drivers
             .iter()
@@ -246,6 +255,14 @@ fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
             report.problems.splice(0..0, judgement.machine_fault);
             report.notes.extend(judgement.notes);
         }
+    }
+    // One update of the driver mends every runtime.
+    if report
+        .problems
+        .iter()
+        .any(|problem| problem.symptom == runtimes::OLD_DRIVER)
+    {
+        at_first_use.retain(|problem| problem.symptom != runtimes::OLD_DRIVER);
     }
     report
         .problems

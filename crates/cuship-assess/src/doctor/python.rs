@@ -12,6 +12,13 @@ use regex::Regex;
 use crate::loader::object::file_name;
 use crate::loader::root::Root;
 
+static LOADS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        "CDLL|WinDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib|add_dll_directory",
+    )
+    .expect("valid")
+});
+
 pub(crate) struct Python<'p> {
     root: &'p Root<'p>,
     sources: BTreeSet<PathBuf>,
@@ -96,11 +103,40 @@ impl<'p> Python<'p> {
         found
     }
 
+    fn texts_under(&self, top: &Path) -> impl Iterator<Item = String> {
+        let sources = self.sources.range(top.to_owned()..);
+        sources
+            .take_while(move |source| source.starts_with(top))
+            .map(|source| self.text(source))
+    }
+
+    /// Whether a package that loads libraries names this one of its own anywhere. It may pass the name to a helper.
+    pub(crate) fn loads_own(&self, library: &Path, name: &str) -> bool {
+        top_in_site(library).is_some_and(|top| {
+            self.texts_under(top).any(|text| LOADS.is_match(&text))
+                && self.texts_under(top).any(|text| text.contains(name))
+        })
+    }
+
+    /// The sources whose path passes a test, and that load libraries and have this word.
+    pub(crate) fn loaders_of(
+        &self,
+        word: &str,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> impl Iterator<Item = &Path> {
+        let sources = self
+            .sources
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(move |source| is_wanted(source));
+        sources.filter(move |source| {
+            let text = self.text(source);
+            text.contains(word) && (LOADS.is_match(&text) || text.contains("ctypes"))
+        })
+    }
+
     /// Whether the code around `file` loads libraries by their paths, and has one of these words near by.
     pub(crate) fn loads(&self, file: &Path, words: &[&str]) -> bool {
-        static LOADS: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new("CDLL|WinDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib|add_dll_directory").expect("valid")
-        });
         let Some(top) = top_in_site(file).or(self.package_of(file)) else {
             return false;
         };
@@ -108,13 +144,7 @@ impl<'p> Python<'p> {
         let top = top.with_file_name(file_name(top).trim_end_matches(".libs"));
         let mut known = self.loading_code.borrow_mut();
         let code = known.entry(top.clone()).or_insert_with(|| {
-            let sources = self
-                .sources
-                .range(top.clone()..)
-                .take_while(|source| source.starts_with(&top));
-            let texts = sources
-                .map(|source| self.text(source))
-                .filter(|text| LOADS.is_match(text));
+            let texts = self.texts_under(&top).filter(|text| LOADS.is_match(text));
             texts.collect::<String>().to_lowercase().into()
         });
         words.iter().any(|word| code.contains(&word.to_lowercase()))

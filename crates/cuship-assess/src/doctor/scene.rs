@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use cuship_arch::{Driver, Sm};
 use cuship_inventory::libraries::{Library, is_nvidias, original_stem};
 use cuship_inventory::{File, FileId, Input};
 use foldhash::HashSet;
@@ -24,6 +25,9 @@ pub(crate) struct Scene<'s> {
     pub named: HashSet<PathBuf>,
     with_device_code: HashSet<PathBuf>,
 }
+
+/// A GPU, and the driver that counts for it, which may be an image's own.
+pub(crate) type Target = (Sm, Option<Driver>);
 
 /// Whether it is the driver's, the toolkit's, or some framework's back end for CUDA.
 pub(crate) fn is_for_cuda(soname: &str) -> bool {
@@ -97,7 +101,8 @@ impl<'s> Scene<'s> {
     pub(crate) fn uses_cuda(&self, found: &Found) -> bool {
         let object = &found.object;
         self.has_device_code(found)
-            || !object.mentions.is_empty()
+            || object.static_runtime.is_some()
+            || object.mentions.iter().any(|mention| mention.is_essential)
             || object.dynamic.needed.iter().any(|name| is_for_cuda(name))
     }
 

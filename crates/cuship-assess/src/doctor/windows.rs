@@ -5,16 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use cuship_base::first_few;
 use cuship_binary::Format;
 use cuship_inventory::File;
 use cuship_inventory::libraries::is_nvidias;
+use regex::bytes::Regex;
 
 use super::Report;
 use super::packages::install_command;
 use super::scene::{Scene, is_in_toolkit, path_of};
 use crate::Diagnosis;
+use crate::coverage::Answer;
 use crate::loader::object::file_name;
 
 /// How the names start of the DLLs that Windows, Visual C++, Python and the GPU's driver install.
@@ -146,15 +149,17 @@ pub(super) fn examine(scene: &Scene, report: &mut Report) {
             report.problems.push(describe(first, lacks));
         }
     }
+    dlls.examine_opened(report);
     report.notes.extend((!optional.is_empty()).then(|| {
         format!(
             "taken for optional, and cannot load here: {}",
             first_few(optional, 3)
         )
     }));
-    report
-        .unexamined
-        .push("the DLLs of Windows and Visual C++, and the functions in any DLL".into());
+    report.unexamined.push(
+        "the DLLs of Windows and Visual C++, those on the PATH, and the functions in any DLL"
+            .into(),
+    );
 }
 
 fn describe(first: &Lack, lacks: &[Lack]) -> Diagnosis {
@@ -211,6 +216,68 @@ impl<'d> Dlls<'d> {
             }
         }
         lacks
+    }
+
+    /// The CUDA libraries that a DLL opens by name. Windows also looks for those on the `PATH`, which is not known.
+    fn examine_opened(&self, report: &mut Report) {
+        static OPENED: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\x00((?:cublas|cudart|cudnn|cudnn_ops|cudnn_ops_infer)64_[0-9]+\.dll)\x00")
+                .expect("valid")
+        });
+        let library = |dll: &str| dll.split("64_").next().unwrap_or(dll).to_owned();
+        for (path, file) in self.files.values().flatten() {
+            let user = file_name(path);
+            let is_cudnn = user.starts_with("cudnn64_");
+            if !is_cudnn && is_nvidias_dll(user) {
+                continue;
+            }
+            let Some(data) = self.scene.loader.root.read(path) else {
+                continue;
+            };
+            let mut wanted = BTreeMap::<String, Vec<String>>::new();
+            for found in OPENED.captures_iter(&data) {
+                let name = String::from_utf8_lossy(&found[1]).into_owned();
+                if !file
+                    .needed
+                    .iter()
+                    .any(|linked| linked.eq_ignore_ascii_case(&name))
+                {
+                    wanted.entry(library(&name)).or_default().push(name);
+                }
+            }
+            for (stem, names) in wanted {
+                if names.iter().any(|name| self.files.contains_key(name)) {
+                    continue;
+                }
+                let (name, other) = (
+                    &names[0],
+                    self.files.keys().find(|other| library(other) == stem),
+                );
+                let soname = as_soname(&name.replace("_ops_infer", "").replace("_ops", ""));
+                let install = install_command([&*soname], None, false)
+                    .map_or(format!("install {name}"), |command| {
+                        format!("run `{command}`")
+                    });
+                let diagnosis = Diagnosis {
+                    cause: match other {
+                        Some(other) => {
+                            format!("{user} opens {name}, and only {other} is installed")
+                        }
+                        None => format!(
+                            "{user} opens {name}, which is not in the environment, so it must be on the PATH"
+                        ),
+                    },
+                    symptom: format!("{name} is not found or cannot be loaded"),
+                    fix: format!("{install}, and put its directory on the PATH"),
+                };
+                if other.is_some() {
+                    report.problems.push(diagnosis);
+                } else {
+                    report.answer = report.answer.max(Answer::Uncertain);
+                    report.cautions.push(diagnosis);
+                }
+            }
+        }
     }
 
     fn is_within_reach(&self, dll: &Path, entry: &Path) -> bool {

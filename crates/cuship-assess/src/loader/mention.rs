@@ -1,32 +1,54 @@
-//! The CUDA libraries that a file opens by name, as far as its strings tell.
+//! What the strings of a file tell of CUDA: the libraries that it opens by name, and the runtime that is linked into it.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use cuship_elf::Elf;
 use cuship_inventory::libraries::Library;
 use regex::bytes::Regex;
 
-/// What a framework cannot do without, each with a function that whoever opens it has to look up.
-/// Others, such as NCCL, are opened only for some jobs.
-const ESSENTIAL: [(&str, &str); 4] = [
-    ("libcudart", "cudaGetDeviceCount"),
-    ("libcublas", "cublasCreate_v2"),
-    ("libcudnn", "cudnnCreate"),
-    ("libnvrtc", "nvrtcCompileProgram"),
+/// Each library with a function that whoever opens it has to look up, and whether a framework cannot do without it.
+const OPENED: [(&str, &str, bool); 8] = [
+    ("libcudart", "cudaGetDeviceCount", true),
+    ("libcublas", "cublasCreate_v2", true),
+    ("libcudnn", "cudnnCreate", true),
+    ("libnvrtc", "nvrtcCompileProgram", true),
+    ("libcufft", "cufftCreate", false),
+    ("libcusolver", "cusolverDnCreate", false),
+    ("libcusparse", "cusparseCreate", false),
+    ("libnccl", "ncclCommInitRank", false),
+];
+
+/// Every static runtime has this message, and the name of each function of the driver that its release knows.
+const RUNTIME_MESSAGE: &str = "CUDA driver version is insufficient for CUDA runtime version";
+const NEW_IN: [(u16, &str); 3] = [
+    (13, "cuMemDiscardBatchAsync"),
+    (12, "cuLibraryLoadData"),
+    (11, "cuGraphKernelNodeCopyAttributes"),
 ];
 
 pub(crate) struct Mention {
     pub library: &'static Library,
     /// Any one of these will do. There are none if the file puts the name together when it runs.
     pub sonames: Vec<String>,
+    pub is_essential: bool,
 }
 
-impl Mention {
-    pub(crate) fn all_in(elf: &Elf) -> Vec<Self> {
+/// Those of a file's strings that this module knows.
+pub(crate) struct Strings(BTreeSet<String>);
+
+impl Strings {
+    pub(crate) fn of(elf: &Elf) -> Self {
         static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-            let words = ESSENTIAL
-                .map(|(name, function)| format!(r"{name}\.so\.[0-9.]+\x00|{function}\x00"));
-            Regex::new(&words.join("|")).expect("valid")
+            let opened =
+                OPENED.map(|(name, function, _)| format!(r"{name}\.so\.[0-9.]+|{function}"));
+            let new = NEW_IN.map(|(_, function)| function);
+            Regex::new(&format!(
+                r"(?:{}|{}|{RUNTIME_MESSAGE})\x00",
+                opened.join("|"),
+                new.join("|")
+            ))
+            .expect("valid")
         });
         let strings = elf
             .section_named(".rodata")
@@ -35,23 +57,38 @@ impl Mention {
         let whole = WORDS
             .find_iter(strings)
             .filter(|found| strings[..found.start()].last() != Some(&b' '));
-        let mut words: Vec<_> = whole
-            .map(|found| String::from_utf8_lossy(&strings[found.start()..found.end() - 1]))
-            .collect();
-        words.sort();
-        words.dedup();
-        let mention = |(name, function): (&str, &str)| {
-            let sonames: Vec<String> = words
+        Self(
+            whole
+                .map(|found| {
+                    String::from_utf8_lossy(&strings[found.start()..found.end() - 1]).into_owned()
+                })
+                .collect(),
+        )
+    }
+
+    pub(crate) fn mentions(&self) -> Vec<Mention> {
+        let mention = |(name, function, is_essential): (&str, &str, bool)| {
+            let sonames: Vec<String> = self
+                .0
                 .iter()
                 .filter(|word| word.starts_with(name))
-                .map(|word| word.to_string())
+                .cloned()
                 .collect();
-            let is_mentioned = !sonames.is_empty() || words.iter().any(|word| word == function);
-            Some(Self {
+            let is_mentioned = !sonames.is_empty() || self.0.contains(function);
+            Some(Mention {
                 library: Library::of(name).filter(|_| is_mentioned)?,
                 sonames,
+                is_essential,
             })
         };
-        ESSENTIAL.into_iter().filter_map(mention).collect()
+        OPENED.into_iter().filter_map(mention).collect()
+    }
+
+    /// The major version of the CUDA runtime that is linked in.
+    pub(crate) fn static_runtime(&self) -> Option<u16> {
+        let (major, _) = NEW_IN
+            .iter()
+            .find(|(_, function)| self.0.contains(*function))?;
+        self.0.contains(RUNTIME_MESSAGE).then_some(*major)
     }
 }

@@ -1,19 +1,20 @@
 //! What the loader reads of one library or program.
 
-use super::mention::Mention;
-use cuship_arch::Version;
-use cuship_elf::{PF_X, PT_GNU_STACK};
-use cuship_inventory::libraries::is_nvidias;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
+use cuship_arch::Version;
 use cuship_binary::Cpu;
 use cuship_elf::{
-    Dynamic, EM_AARCH64, EM_X86_64, Elf, Lookup, PT_DYNAMIC, PT_INTERP, SHT_DYNAMIC, STB_WEAK,
+    Dynamic, EM_AARCH64, EM_X86_64, Elf, Lookup, PF_X, PT_DYNAMIC, PT_GNU_STACK, PT_INTERP,
+    SHT_DYNAMIC, STB_WEAK,
 };
 use cuship_inventory::File;
+use cuship_inventory::libraries::is_nvidias;
 use cuship_inventory::parts::{self, Part};
 use foldhash::HashSet;
+
+use super::mention::{Mention, Strings};
 
 /// Stands for a name with or without a version. An environment exports millions of long names,
 /// and keeping only their hashes spares both copying them and keeping every file mapped.
@@ -58,6 +59,8 @@ pub(crate) struct Object {
     pub parts: Vec<Part>,
     /// The CUDA libraries that it may open by name.
     pub mentions: Vec<Mention>,
+    /// The major version of a CUDA runtime that is linked in.
+    pub static_runtime: Option<u16>,
     pub wants_executable_stack: bool,
     defined_versions: Vec<String>,
     exports: HashSet<Key>,
@@ -143,7 +146,9 @@ impl Object {
         object.parts = parts::opened_by(&elf, object.name(), file_name(resolved));
         object.read_symbols(&elf);
         if object.imports("dlopen") && !is_nvidias(object.name()) {
-            object.mentions = Mention::all_in(&elf);
+            let strings = Strings::of(&elf);
+            object.mentions = strings.mentions();
+            object.static_runtime = strings.static_runtime();
         }
         let stack = elf
             .segments

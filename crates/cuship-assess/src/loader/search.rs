@@ -13,6 +13,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::machine::Machine;
+use super::mention::Mention;
 use super::object::{Object, Unusable, file_name};
 use super::root::Root;
 
@@ -270,7 +271,7 @@ impl<'l> Loader<'l> {
         index
     }
 
-    /// Breadth first, and the parts that are opened at run time after all that is linked.
+    /// Breadth first, and what is opened at run time after all that is linked.
     fn load_needs(&self, process: &mut Process, first: usize) {
         let (mut linking, mut opening) = (first, first);
         while opening < process.files.len() {
@@ -302,8 +303,48 @@ impl<'l> Loader<'l> {
                     part_of: Some(part.product),
                 });
             }
+            for mention in &object.mentions {
+                if let Some(name) = self.name_to_open(mention, process, opening) {
+                    let answer = self.load(&name, process, opening);
+                    process.files[opening].needs.push(Need {
+                        name,
+                        answer,
+                        part_of: None,
+                    });
+                }
+            }
             opening += 1;
         }
+    }
+
+    /// The soname that a file gets by its search path when it opens a library. `None` if there is none to get.
+    fn name_to_open(&self, mention: &Mention, process: &Process, user: usize) -> Option<String> {
+        let mut names: Vec<&String> = mention.sonames.iter().collect();
+        if names.is_empty() {
+            names.extend(
+                self.by_soname
+                    .keys()
+                    .filter(|name| stem(name) == mention.library.name),
+            );
+            // Of several releases, nothing says which is meant.
+            names.truncate(usize::from(names.len() == 1));
+        }
+        let is_linked = |name: &str| {
+            process.files[user]
+                .needs
+                .iter()
+                .any(|need| need.name == name)
+        };
+        let is_on_path = |name: &str| {
+            self.copies(name, process, user)
+                .iter()
+                .any(|copy| copy.via != Via::Environment)
+        };
+        names
+            .into_iter()
+            .rfind(|name| is_on_path(name))
+            .filter(|name| !is_linked(name))
+            .cloned()
     }
 
     fn load(&self, name: &str, process: &mut Process, user: usize) -> Answer {

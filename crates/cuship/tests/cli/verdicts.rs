@@ -264,3 +264,112 @@ fn a_bug_report_names_no_user() {
     assert_has(&report, &["libcublas.so.12", "cuship"]);
     assert!(!report.contains("ada"), "{report}");
 }
+
+#[test]
+fn a_library_that_is_opened_by_name_is_judged_with_all_that_it_needs() {
+    let environment = Environment::new(
+        r#"lib old/libnvJitLink.so.12 'int older;'; lib $S/nvidia/libnvJitLink.so.12 'int newer() { return 0; }'
+        lib $S/nvidia/libcusparse.so.12 'int newer(); int f() { return newer(); }' $S/nvidia/libnvJit* -Wl,--enable-new-dtags,-rpath,$S/nvidia
+        cuda $S/pkg/m.so 'void *dlopen(); char *name = "cusparseCreate"; void *PyInit_m(char *path) { return dlopen(path, 2); }' -Wl,-rpath,$S/nvidia"#,
+    );
+    environment.run(0, DOCTOR);
+    let report = environment.run(1, &format!("LD_LIBRARY_PATH=old {DOCTOR}"));
+    assert_has(
+        &report,
+        &["old/libnvJitLink.so.12", "undefined symbol: newer"],
+    );
+}
+
+#[test]
+fn packages_without_an_interpreter_have_libm_and_load_their_own_libraries() {
+    let environment = Environment::new(
+        r#"rm env/bin/python; lib $S/pkg/libops.so 'double sqrt(double); double f(double x) { return sqrt(x); }'; module $S/pkg/m.so f $S/pkg/libops.so
+        echo 'def load(name): ctypes.CDLL(here / name)' > $S/pkg/tools.py; printf 'load("libops.so")\nfrom . import m\n' > $S/pkg/__init__.py"#,
+    );
+    let report = environment.run(0, "cuship doctor env");
+    assert!(!report.contains("sqrt"), "{report}");
+}
+
+#[test]
+fn a_runtime_without_device_code_must_suit_the_driver() {
+    let environment = Environment::new(
+        r#"lib $S/pkg/m.so 'void *dlopen(); char *words[] = {"CUDA driver version is insufficient for CUDA runtime version", "cuMemDiscardBatchAsync"}; void *PyInit_m() { return dlopen("", 2); }'"#,
+    );
+    environment.run(0, DOCTOR);
+    assert_has(
+        &environment.run(1, "cuship doctor env --gpu A100 --driver 570"),
+        &["runtime of CUDA 13, which needs driver 580"],
+    );
+}
+
+#[test]
+fn a_package_with_a_build_for_each_release_needs_one_for_the_installed() {
+    let environment = Environment::new(
+        "for release in 118 120 121 122; do cuda $S/pkg/libops_cuda$release.so; done; lib $S/nvidia/libcudart.so.12 'int f;'
+        distribution nvidia_cuda_runtime_cu12 12.4.127 '' nvidia/libcudart.so.12",
+    );
+    assert_has(
+        &environment.run(1, DOCTOR),
+        &["pkg has no library for CUDA 12.4"],
+    );
+    environment.run(0, &format!("cuda $S/pkg/libops_cuda124.so; {DOCTOR}"));
+}
+
+#[test]
+fn the_ptx_of_nvvm_must_suit_the_driver() {
+    let environment = Environment::new(
+        r#"lib env/lib/libnvvm.so.4 'char text[] = "Cuda compilation tools, release 12.8";'; mkdir -p $S/pkg
+        echo 'ctypes.CDLL(path).nvvmCompileProgram' > $S/pkg/nvvm.py"#,
+    );
+    environment.run(0, DOCTOR);
+    assert_has(
+        &environment.run(1, "cuship doctor env --gpu A100 --driver 550"),
+        &["pkg compiles kernels with the NVVM of CUDA 12.8"],
+    );
+}
+
+#[test]
+fn blames_the_package_that_was_built_without_cuda() {
+    let environment = Environment::new(
+        r#"lib $S/large/libmath.so 'char table[1 << 20] = {1};'; lib $S/nvidia/libcublas.so.12 'int f;'
+        lib $S/trees/libtrees.so "char text[] = \"$(printf 'no GPU %.0s' {1..30})\";"; distribution trees 1.0 '' trees/libtrees.so"#,
+    );
+    assert_has(
+        &environment.run(1, DOCTOR),
+        &["trees", "is a CPU-only build"],
+    );
+    environment.run(
+        0,
+        &format!("echo 'CDLL(\"libcuda.so.1\")' > $S/large/driver.py; {DOCTOR}"),
+    );
+
+    let environment = Environment::new(
+        "lib $S/core/libcore.so 'int f;'; distribution core 2.0+cpu '' core/libcore.so
+        cuda $S/vision/libops.so; distribution vision 1.0 'Requires-Dist: core' vision/libops.so",
+    );
+    assert_has(
+        &environment.run(1, DOCTOR),
+        &["core 2.0+cpu is a CPU-only build, though vision 1.0"],
+    );
+}
+
+#[test]
+fn follows_a_cuda_dll_that_is_opened_by_name() {
+    let environment = Environment::new(
+        r#"rm -r env; W=env/Lib/site-packages/pkg; mkdir -p $W
+        echo 'int f;' | x86_64-w64-mingw32-gcc -shared -xc - -o cublas64_12.dll
+        echo 'char *names[] = {"", "cublas64_11.dll"};' | x86_64-w64-mingw32-gcc -shared -xc - -o $W/engine.dll"#,
+    );
+    assert_has(
+        &environment.run(1, "cuship doctor env"),
+        &["must be on the PATH"],
+    );
+    assert_has(
+        &environment.run(1, "cp cublas64_12.dll env/Lib/*/pkg; cuship doctor env"),
+        &["engine.dll opens cublas64_11.dll, and only cublas64_12.dll"],
+    );
+    environment.run(
+        0,
+        "mv env/Lib/site-packages/pkg/cublas64_1{2,1}.dll; cuship doctor env",
+    );
+}

@@ -1,0 +1,128 @@
+//! The CUDA runtime, which must suit the driver and the builds that a package chooses from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use cuship_arch::{Driver, Version};
+use cuship_inventory::libraries::{is_nvidias, major, original_stem};
+use cuship_inventory::parts::whole_version;
+use regex::Regex;
+
+use super::scene::{Scene, Target};
+use crate::Diagnosis;
+use crate::loader::object::file_name;
+use crate::loader::search::{Found, Process};
+use crate::optional::family_of;
+
+pub(super) const OLD_DRIVER: &str = "CUDA driver version is insufficient for CUDA runtime version";
+
+/// For files that use a runtime and have no device code, by which the assessment would judge them.
+pub(super) fn too_new<'p>(
+    scene: &Scene,
+    processes: impl Iterator<Item = &'p Process>,
+    targets: &[Target],
+) -> Option<Diagnosis> {
+    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    // Of builds that differ only in their version of CUDA, the package picks one that suits.
+    let mut oldest = BTreeMap::<String, (u16, &Found)>::new();
+    for file in processes.flat_map(|process| &process.files) {
+        let Found { path, object, .. } = &file.found;
+        let mut shared = file
+            .needs
+            .iter()
+            .filter(|need| original_stem(&need.name) == "libcudart");
+        let cuda = object
+            .static_runtime
+            .or_else(|| major(&shared.next()?.name));
+        if let Some(cuda) =
+            cuda.filter(|_| !is_nvidias(object.name()) && !scene.has_device_code(&file.found))
+        {
+            let path = path.to_string_lossy();
+            let known = oldest
+                .entry(family_of(&path).unwrap_or(path.into()))
+                .or_insert((cuda, &file.found));
+            if cuda < known.0 {
+                *known = (cuda, &file.found);
+            }
+        }
+    }
+    let (cuda, user) = oldest
+        .into_values()
+        .find(|(cuda, _)| driver < Driver::for_cuda_major(*cuda))?;
+    let needed = Driver::for_cuda_major(cuda);
+    let package = scene
+        .package_of(user)
+        .map_or(String::new(), |name| format!(" of {name}"));
+    Some(Diagnosis {
+        cause: format!(
+            "{}{package} uses the runtime of CUDA {cuda}, which needs driver {needed}, not {driver}",
+            file_name(&user.path)
+        ),
+        symptom: OLD_DRIVER.into(),
+        fix: format!(
+            "update the driver to {needed} or newer, or use a build for CUDA {}",
+            driver.toolkit().version.0
+        ),
+    })
+}
+
+/// The release of the runtime, if just one is installed.
+fn installed_release(scene: &Scene) -> Option<Version> {
+    let release = |found: &Found| {
+        let by_name = whole_version(file_name(&found.object.path));
+        let by_owner = scene
+            .owners
+            .of(scene.loader.root, found)
+            .first()
+            .filter(|claim| claim.name.contains("runtime"));
+        let mut numbers = by_owner
+            .map(|claim| &*claim.version)
+            .or(by_name)?
+            .split('.');
+        Some(Version(
+            numbers.next()?.parse().ok()?,
+            numbers.next()?.parse().ok()?,
+        ))
+    };
+    let runtimes = scene
+        .loader
+        .installed
+        .iter()
+        .filter(|found| original_stem(found.object.name()) == "libcudart");
+    let releases: BTreeSet<Version> = runtimes.filter_map(release).collect();
+    releases.first().copied().filter(|_| releases.len() == 1)
+}
+
+/// A package with a library for each minor release, as in `libops_cuda121.so`, loads the one for the installed runtime.
+pub(super) fn without_a_build(scene: &Scene) -> Option<Diagnosis> {
+    /// With fewer, it is more likely one build for each major version.
+    const SEVERAL: usize = 4;
+    static RELEASE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"cu(?:da)?_?(1\d)(\d)\D").expect("valid"));
+    let mut builds = BTreeMap::<String, BTreeSet<Version>>::new();
+    for found in &scene.loader.installed {
+        if let Some(parts) = RELEASE.captures(file_name(&found.path))
+            && let Some(package) = scene.package_of(found)
+        {
+            builds
+                .entry(package)
+                .or_default()
+                .insert(Version(parts[1].parse().ok()?, parts[2].parse().ok()?));
+        }
+    }
+    let installed = installed_release(scene)?;
+    let (package, releases) = builds
+        .iter()
+        .find(|(_, releases)| releases.len() >= SEVERAL && !releases.contains(&installed))?;
+    let listed: Vec<String> = releases.iter().map(Version::to_string).collect();
+    Some(Diagnosis {
+        cause: format!(
+            "{package} has no library for CUDA {installed}, which is installed; it has one each for {}",
+            listed.join(", ")
+        ),
+        symptom: "it does not find its binary for CUDA, and fails or runs on the CPU".into(),
+        fix: format!(
+            "install a release of {package} that has one, or a build of the other packages for one of those"
+        ),
+    })
+}
