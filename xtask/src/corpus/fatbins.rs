@@ -32,14 +32,14 @@ const KIND_CUBIN: u16 = 2;
 const FLAG_SPECIFIC: usize = 1 << 20;
 const FLAG_FAMILY: usize = 1 << 21;
 
-/// nvcc registers each fatbin through a wrapper in this section.
-const WRAPPER_SECTION: &str = ".nvFatBinSegment";
+/// nvcc registers each fatbin through a wrapper in this section. Windows cuts its name to eight bytes.
+const WRAPPER_SECTIONS: [&str; 2] = [".nvFatBinSegment", ".nvFatBi"];
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 const WRAPPER_SIZE: usize = 24;
 const WRAPPER_POINTER: usize = 8;
 
 /// The sections that cuobjdump reads.
-const NVCC_SECTIONS: [&str; 2] = [".nv_fatbin", "__nv_relfatbin"];
+const NVCC_SECTIONS: [&str; 4] = [".nv_fatbin", "__nv_relfatbin", ".nv_fatb", "__nv_rel"];
 
 /// A cubin or PTX in a fatbin.
 pub(super) struct Entry<'data> {
@@ -93,15 +93,17 @@ pub(super) fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
 fn member(name: String, data: &[u8]) -> Result<Member<'_>> {
     let mut fatbins = scan(data);
     let mut wrappers = Vec::new();
-    if !fatbins.is_empty() && data.starts_with(&object::elf::ELFMAG) {
-        let elf = object::File::parse(data)?;
-        for section in elf.sections() {
+    if !fatbins.is_empty() && (data.starts_with(&object::elf::ELFMAG) || data.starts_with(b"MZ")) {
+        let host = object::File::parse(data)?;
+        for section in host.sections() {
             let section_name = section.name()?;
-            if section_name == WRAPPER_SECTION {
-                wrappers.extend(follow_wrappers(&elf, &section)?);
+            if WRAPPER_SECTIONS.contains(&section_name) {
+                wrappers.extend(follow_wrappers(&host, &section)?);
             } else if NVCC_SECTIONS.contains(&section_name) {
                 let range = file_range(&section);
-                let first = elf.section_by_name(section_name).map(|first| first.index());
+                let first = host
+                    .section_by_name(section_name)
+                    .map(|first| first.index());
                 for fatbin in &mut fatbins {
                     if range.contains(&fatbin.offset) {
                         fatbin.nvcc_section = Some(section.index().0);
@@ -189,10 +191,10 @@ fn read_fatbin(data: &[u8]) -> Option<(Vec<Entry<'_>>, usize)> {
     Some((entries, size))
 }
 
-fn follow_wrappers(elf: &object::File, section: &object::Section) -> Result<Vec<Option<usize>>> {
-    let relocated = match elf.kind() {
-        ObjectKind::Relocatable => linker_pointers(elf, section)?,
-        _ => loader_pointers(elf, section)?,
+fn follow_wrappers(host: &object::File, section: &object::Section) -> Result<Vec<Option<usize>>> {
+    let relocated = match host.kind() {
+        ObjectKind::Relocatable => linker_pointers(host, section)?,
+        _ => loader_pointers(host, section)?,
     };
     let data = section.data()?;
     let mut offsets = Vec::new();
@@ -205,8 +207,8 @@ fn follow_wrappers(elf: &object::File, section: &object::Section) -> Result<Vec<
         let pointer = position + WRAPPER_POINTER;
         offsets.push(match relocated.get(&pointer) {
             Some(&offset) => offset,
-            // With a fixed address or packed relocations, the pointer holds the address itself.
-            None => u64_at(data, pointer).and_then(|address| file_offset(elf, address as u64)),
+            // With a fixed address or packed relocations, and on Windows, the pointer holds the address itself.
+            None => u64_at(data, pointer).and_then(|address| file_offset(host, address as u64)),
         });
         position += WRAPPER_SIZE;
     }
@@ -216,44 +218,44 @@ fn follow_wrappers(elf: &object::File, section: &object::Section) -> Result<Vec<
 /// By its position in a section, the offset in the file that a pointer leads to.
 type Pointers = HashMap<usize, Option<usize>>;
 
-fn linker_pointers(elf: &object::File, section: &object::Section) -> Result<Pointers> {
+fn linker_pointers(host: &object::File, section: &object::Section) -> Result<Pointers> {
     let mut pointers = Pointers::new();
     for (position, relocation) in section.relocations() {
         let RelocationTarget::Symbol(index) = relocation.target() else {
             continue;
         };
-        let symbol = elf.symbol_by_index(index)?;
+        let symbol = host.symbol_by_index(index)?;
         let mut offset = None;
         if let Some(home) = symbol.section_index() {
             let within = symbol.address().wrapping_add_signed(relocation.addend());
-            offset = Some(file_range(&elf.section_by_index(home)?).start + within as usize);
+            offset = Some(file_range(&host.section_by_index(home)?).start + within as usize);
         }
         pointers.insert(position as usize, offset);
     }
     Ok(pointers)
 }
 
-fn loader_pointers(elf: &object::File, section: &object::Section) -> Result<Pointers> {
+fn loader_pointers(host: &object::File, section: &object::Section) -> Result<Pointers> {
     let addresses = section.address()..section.address() + section.size();
     let mut pointers = Pointers::new();
-    for (place, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+    for (place, relocation) in host.dynamic_relocations().into_iter().flatten() {
         if !addresses.contains(&place) || relocation.has_implicit_addend() {
             continue;
         }
         let mut base = 0;
         if let RelocationTarget::Symbol(index) = relocation.target() {
-            let symbols = elf.dynamic_symbol_table().context("no dynamic symbols")?;
+            let symbols = host.dynamic_symbol_table().context("no dynamic symbols")?;
             base = symbols.symbol_by_index(index)?.address();
         }
-        let offset = file_offset(elf, base.wrapping_add_signed(relocation.addend()));
+        let offset = file_offset(host, base.wrapping_add_signed(relocation.addend()));
         pointers.insert((place - addresses.start) as usize, offset);
     }
     Ok(pointers)
 }
 
 /// Goes by the segments, as the loader does.
-fn file_offset(elf: &object::File, address: u64) -> Option<usize> {
-    elf.segments().find_map(|segment| {
+fn file_offset(host: &object::File, address: u64) -> Option<usize> {
+    host.segments().find_map(|segment| {
         let (start, size) = segment.file_range();
         let within = address.checked_sub(segment.address())?;
         (within < size).then_some((start + within) as usize)
