@@ -27,7 +27,9 @@ def pytorch() -> Uses:
 
     torch.backends.cudnn.deterministic = True
     torch.manual_seed(0)
-    matrix, positive, sparse, images = (torch.tensor(array, device="cuda") for array in (MATRIX, POSITIVE, SPARSE, IMAGES))
+    matrix, positive, sparse, images = (
+        torch.tensor(array, device="cuda") for array in (MATRIX, POSITIVE, SPARSE, IMAGES)
+    )
 
     def all_reduce() -> Any:
         with tempfile.TemporaryDirectory() as directory:
@@ -66,7 +68,9 @@ def pytorch() -> Uses:
         "eigenvalues": lambda: torch.linalg.eigvalsh(positive),
         "least squares": lambda: torch.linalg.lstsq(positive, matrix).solution,
         "fft": lambda: torch.fft.fft2(images).abs(),
-        "spectrogram": lambda: torch.stft(matrix.flatten(), 250, window=torch.hann_window(250).cuda(), return_complex=True).abs(),
+        "spectrogram": lambda: torch.stft(
+            matrix.flatten(), 250, window=torch.hann_window(250).cuda(), return_complex=True
+        ).abs(),
         "sparse product": lambda: sparse.to_sparse_csr() @ matrix,
         "sparse by sparse": lambda: torch.sparse.mm(sparse.to_sparse(), sparse.to_sparse()).to_dense(),
         "two of four": two_of_four,
@@ -74,7 +78,9 @@ def pytorch() -> Uses:
         "lstm": lambda: torch.nn.LSTM(128, 64).cuda()(matrix)[0],
         "backward": backward,
         "conv3d": lambda: torch.nn.Conv3d(4, 4, 3).cuda()(images),
-        "ctc loss": lambda: torch.nn.functional.ctc_loss(images[0].log_softmax(2), torch.ones(32, dtype=torch.int32), [8] * 32, [1] * 32),
+        "ctc loss": lambda: torch.nn.functional.ctc_loss(
+            images[0].log_softmax(2), torch.ones(32, dtype=torch.int32), [8] * 32, [1] * 32
+        ),
         "cudnn attention": attention,
         "jiterator": lambda: torch.special.zeta(positive.abs() + 1, 2),
         "random": lambda: torch.poisson(matrix.abs()),

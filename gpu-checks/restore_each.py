@@ -36,8 +36,12 @@ for report in json.loads(Path(sys.argv[1]).read_text())["inputs"]:
         stub = Path(report["output"], library["name"]).resolve()
         with tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, "-c", RESTORE, str(stub), str(constructor(stub))]
-            run = subprocess.run(command, env={**os.environ, "CUSHIP_SPARE_CACHE": cache}, capture_output=True, text=True, check=False)
+            run = subprocess.run(
+                command, env={**os.environ, "CUSHIP_SPARE_CACHE": cache}, capture_output=True, text=True, check=False
+            )
         # A stub that cannot even be loaded lacks what its library lacked, such as MPI.
         assert run.returncode == 0 or "OSError" in run.stderr, run.stderr
         fetches = run.stderr.count("cuship: fetched")
-        print("first need of", stub.name, run.stdout.strip() or run.stderr.splitlines()[-1][-60:], f"({fetches} fetched)")
+        print(
+            "first need of", stub.name, run.stdout.strip() or run.stderr.splitlines()[-1][-60:], f"({fetches} fetched)"
+        )

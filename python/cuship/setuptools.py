@@ -60,7 +60,10 @@ def _with_packs(extension: Extension, directory: Path) -> Extension:
     # Compilers refuse the options of the other language.
     suffix = ".c" if all(str(source).endswith(".c") for source in extension.sources) else ".cpp"
     built = copy.copy(extension)
-    built.sources = [*extension.sources, *(str(_build(*pack, directory, suffix)) for pack in packs)]
+    built.sources = [
+        *extension.sources,
+        *(str(_build(name, manifest, options, directory, suffix)) for name, manifest, options in packs),
+    ]
     built.include_dirs = [*extension.include_dirs, str(directory.resolve()), str(jit_include_directory())]
     built.extra_objects = [*extension.extra_objects, str(jit_static_library())]
     built.libraries = [*extension.libraries, "dl", "pthread", "m", "rt"]
