@@ -1,6 +1,7 @@
 # Pruning at build time.
 
-# The flags that keep `gpus`, or else every GPU that `architectures` serve, up to the newest with a cubin.
+# The flags that keep `gpus`, or else every GPU that `architectures` serve. One that the project
+# reaches by PTX counts too, since a library may have only a cubin for it.
 function(_cuship_prune_flags result architectures gpus keep_ptx)
   if(gpus STREQUAL "")
     if(architectures STREQUAL "")
@@ -9,7 +10,6 @@ function(_cuship_prune_flags result architectures gpus keep_ptx)
     _cuship_arch(report "${architectures}" --format json)
     string(JSON count LENGTH "${report}" gpus)
     math(EXPR last "${count} - 1")
-    set(served "")
     foreach(index RANGE ${last})
       string(JSON gpu GET "${report}" gpus ${index} gpu)
       string(JSON kind ERROR_VARIABLE unserved GET "${report}" gpus ${index} loads kind)
@@ -17,15 +17,9 @@ function(_cuship_prune_flags result architectures gpus keep_ptx)
       if(index EQUAL last AND NOT unserved)
         set(keep_ptx TRUE)
       elseif(NOT unserved)
-        list(APPEND served ${gpu})
-      endif()
-      if(kind STREQUAL "cubin")
-        set(gpus ${served})
+        list(APPEND gpus ${gpu})
       endif()
     endforeach()
-    if(gpus STREQUAL "")
-      set(gpus all)
-    endif()
   endif()
   list(JOIN gpus "," gpus)
   set(flags --no-config --gpu "${gpus}")

@@ -273,6 +273,7 @@ fn a_library_is_pruned_once_for_all_that_its_users_are_built_for() {
             cuda_add_library(a SHARED fill.cu)\ncuda_add_library(b SHARED fill.cu OPTIONS -gencode=arch=compute_90,code=sm_90)", "sm_80 sm_90"),
         ("CUDA", "add_library(a SHARED fill.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 90-real)
             add_library(b SHARED fill.cu)\ntarget_compile_options(b PRIVATE \"SHELL:-gencode arch=compute_80,code=sm_100\")", "sm_100 sm_70 sm_75 sm_90"),
+        ("CUDA", "add_library(a SHARED fill.cu)\nadd_library(b SHARED fill.cu)\nset_target_properties(a b PROPERTIES CUDA_ARCHITECTURES 80)", "sm_100 sm_80 sm_90"),
     ] {
         warnings(&scratch, &format!("project(k {language})\n{prunes}\n{targets}\n{links}"));
         assert_eq!(scratch.ok("ninja -C build").matches("Pruning").count(), 1);
