@@ -26,6 +26,7 @@ use rayon::prelude::*;
 pub use comparison::Comparison;
 pub use error::{Error, ErrorKind};
 pub use manifest::Manifest;
+use nvcc::Form;
 pub use nvcc::Nvcc;
 
 /// The result of [`build`], with what a build system needs to know of it.
@@ -52,19 +53,29 @@ pub fn build(
     let work = std::fs::create_dir_all(work)
         .and_then(|()| work.canonicalize())
         .map_err(|error| Error::io(work, error))?;
-    let compile = |variant| {
-        nvcc.compile(manifest, variant, &work)
-            .inspect(|_| advance())
+    let compile_all = |form| {
+        let compile = |variant| {
+            let object = nvcc.compile(manifest, variant, form, &work)?;
+            if form == Form::LtoIr {
+                advance();
+            }
+            Ok(object)
+        };
+        // Collected in order, so that the error reported does not depend on the threads.
+        let results: Vec<_> = manifest
+            .variants
+            .par_iter()
+            .with_max_len(1)
+            .map(compile)
+            .collect();
+        results.into_iter().collect::<Result<Vec<_>, Error>>()
     };
-    // Collected in order, so that the error reported does not depend on the threads.
-    let results: Vec<_> = manifest
-        .variants
-        .par_iter()
-        .with_max_len(1)
-        .map(compile)
-        .collect();
-    let objects = results.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let trials = slots::check_by_linking(manifest, &objects, nvcc, &work)?;
+    let objects = compile_all(Form::LtoIr)?;
+    let cubins = (Form::for_trials(manifest) == Form::Cubin)
+        .then(|| compile_all(Form::Cubin))
+        .transpose()?;
+    let trials =
+        slots::check_by_linking(manifest, cubins.as_ref().unwrap_or(&objects), nvcc, &work)?;
 
     let mut index = Index::new(manifest.target, nvcc.version);
     index.link_options = manifest.link_options.clone();

@@ -27,6 +27,24 @@ pub struct Nvcc {
     banner: String,
 }
 
+/// What a variant is compiled to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    LtoIr,
+    Cubin,
+}
+
+impl Form {
+    /// What nvlink can link. Under LTO it drops a target's `a` or `f`, and then refuses their instructions.
+    pub(crate) fn for_trials(manifest: &Manifest) -> Self {
+        if manifest.target.variant == cuship_arch::Variant::Plain {
+            Self::LtoIr
+        } else {
+            Self::Cubin
+        }
+    }
+}
+
 /// A compiled variant.
 pub(crate) struct Object {
     path: PathBuf,
@@ -121,9 +139,10 @@ impl Nvcc {
         &self,
         manifest: &Manifest,
         variant: &Variant,
+        form: Form,
         work: &Path,
     ) -> Result<Object, Error> {
-        let mut arguments = compile_arguments(manifest, variant);
+        let mut arguments = compile_arguments(manifest, variant, form);
         let path = self.place(&arguments, work, "fatbin");
         if let Some(stamp) = Stamp::read(&path.with_extension("json"))
             && let Ok(fatbin) = fs::read(&path)
@@ -176,10 +195,10 @@ impl Nvcc {
     ) -> Result<Vec<u8>, String> {
         let mut arguments = vec![
             "-dlink".into(),
-            "-dlto".into(),
             "-cubin".into(),
             format!("-arch={}", manifest.target),
         ];
+        arguments.extend((Form::for_trials(manifest) == Form::LtoIr).then(|| "-dlto".into()));
         let mut key = arguments.clone();
         key.extend(objects.iter().map(|object| hex_digest(&object.fatbin)));
         let path = self.place(&key, work, "cubin");
@@ -201,13 +220,14 @@ impl Nvcc {
     }
 }
 
-fn compile_arguments(manifest: &Manifest, variant: &Variant) -> Vec<String> {
+fn compile_arguments(manifest: &Manifest, variant: &Variant, form: Form) -> Vec<String> {
     let as_nvcc_sees = |path: &Path| Path::new(SOURCES).join(path).display().to_string();
     let number = manifest.target.number();
+    let code = if form == Form::LtoIr { "lto" } else { "sm" };
     let mut arguments = vec![
         "-fatbin".into(),
         "-rdc=true".into(),
-        format!("-gencode=arch=compute_{number},code=lto_{number}"),
+        format!("-gencode=arch=compute_{number},code={code}_{number}"),
     ];
     for directory in &manifest.include {
         arguments.push(format!("-I{}", as_nvcc_sees(directory)));

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use cuship_arch::Sm;
+use cuship_arch::{Sm, Target};
 
 use super::{Axis, Family};
 
-/// The oldest GPU that every CUDA release with LTO fragments compiles for.
-const OLDEST_GPU: Sm = Sm(75);
+/// The oldest GPU that nvJitLink links for.
+const OLDEST_GPU: Sm = Sm(50);
 
 pub struct FirstCut {
     /// The kernel's name in the manifest. Its source is this with `.cu`.
@@ -114,7 +114,11 @@ impl FirstCut {
         let mut manifest = format!(
             "version = 1\narch = \"{}\"\noptions = [\"-O3\", \"-std=c++17\"]\ninclude = [{}]\n\n\
              [kernels.{kernel}]\nsource = \"{kernel}.cu\"\nentry = {}\n",
-            family.oldest.max(OLDEST_GPU).0,
+            Target {
+                sm: family.target.sm.max(OLDEST_GPU),
+                ..family.target
+            }
+            .number(),
             include.join(", "),
             quoted(template),
         );

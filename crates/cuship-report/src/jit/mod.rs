@@ -54,9 +54,9 @@ pub struct Family {
     /// The template arguments of each instantiation.
     #[serde(skip)]
     arguments: Vec<Vec<String>>,
-    /// The oldest GPU that it has code for.
+    /// The target that serves every GPU that it has code for.
     #[serde(skip)]
-    oldest: cuship_arch::Sm,
+    target: cuship_arch::Target,
 }
 
 /// What the images of a file hold of one template.
@@ -65,7 +65,7 @@ struct Found<'f> {
     pieces: Vec<Piece>,
     /// By mangled name, the most machine code that one image has for it.
     code: BTreeMap<&'f str, u64>,
-    oldest: Option<cuship_arch::Sm>,
+    target: Option<cuship_arch::Target>,
 }
 
 /// The templates of an inventory that was read with its kernels, the largest saving first.
@@ -112,8 +112,11 @@ fn families_in(file: &File) -> Vec<Family> {
             } else if *most == 0 {
                 *most = code / PTX_EXPANSION;
             }
-            let sm = image.code.target.sm;
-            family.oldest = Some(family.oldest.map_or(sm, |oldest| oldest.min(sm)));
+            let target = image.code.target;
+            family.target = Some(match family.target {
+                Some(other) if other != target => other.sm.min(target.sm).into(),
+                _ => target,
+            });
         }
     }
     let shares = DownloadShares::of(file);
@@ -135,6 +138,10 @@ impl Family {
             .keys()
             .filter_map(|name| symbol::template_arguments(name))
             .collect();
+        // An empty parameter pack is spelled as an empty argument.
+        for list in &mut arguments {
+            list.retain(|argument| !argument.is_empty());
+        }
         arguments.sort();
         arguments.dedup();
         if arguments.is_empty() {
@@ -159,7 +166,7 @@ impl Family {
                 RUNTIME_BYTES,
             ),
             download: shares.map(|shares| cost(shares.sum(&found.pieces), RUNTIME_DOWNLOAD)),
-            oldest: found.oldest?,
+            target: found.target?,
             axes,
             arguments,
         })

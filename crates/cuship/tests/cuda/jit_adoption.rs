@@ -88,3 +88,28 @@ fn links_in_the_background_pass_over_what_is_excluded() {
     // A program may end at any point of a link.
     run("for pause in $(seq 0 10000 200000); do CUSHIP_JIT_CACHE= ./use $pause; done");
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_first_cut_keeps_old_gpus_special_instructions_and_empty_packs() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "k.cuh",
+        r#"template <class T, class... Rest> __global__ void k(T* x, Rest...) {
+        #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+        asm volatile("wgmma.fence.sync.aligned;");
+        #endif
+        *x = 1; }"#,
+    );
+    scratch.write(
+        "k.cu",
+        "#include \"k.cuh\"\nauto *a = &k<int>; auto *b = &k<float, int>;",
+    );
+    for (target, gpu) in [("60", "P100"), ("90a", "H100")] {
+        scratch.ok(&format!(
+            "$NVCC12 -w -c k.cu -gencode arch=compute_{target},code=sm_{target} -o k.o
+            cuship jit init k.o --template k --header k.cuh -I . -o {gpu}; grep 'arch = \"{target}\"' {gpu}/fragments.toml
+            cuship jit build {gpu}/fragments.toml --nvcc $NVCC12 -o k.pack; CUDA_HOME=$TOOLKITS/cuda-12.8 cuship jit prelink k.pack --gpu {gpu}"
+        ));
+    }
+}

@@ -99,7 +99,7 @@ impl Advise {
             ));
         } else {
             document.paragraph(format!(
-                "The JIT would not pay: no template is larger than its fragments and the runtime, which has {}.", human_bytes(RUNTIME_BYTES)
+                "The JIT would not pay: no template is larger than its fragments and the runtime, which has {} installed.", human_bytes(RUNTIME_BYTES)
             ));
         }
     }
