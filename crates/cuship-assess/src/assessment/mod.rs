@@ -132,7 +132,7 @@ impl<'a> Assessment<'a> {
                     && is_nvidias(file_name(&file.name)));
             !is_material || input.container == Container::File
         });
-        let (answer, culprits) = [Answer::Fails, Answer::Uncertain]
+        let (answer, mut culprits) = [Answer::Fails, Answer::Uncertain]
             .into_iter()
             .map(|answer| (answer, main(answer)))
             .find(|(_, files)| !files.is_empty())
@@ -149,6 +149,16 @@ impl<'a> Assessment<'a> {
             driver,
             names: self.names,
         };
+        // A file that has code for the GPU, and fails only since the driver does not know that GPU, is not to blame.
+        let is_unknown = driver
+            .zip(Driver::for_gpu(gpu))
+            .is_some_and(|(has, needs)| has < needs)
+            && host.machine_fault().is_some();
+        culprits.retain(|&index| {
+            !is_unknown
+                || supports[index].missing > 0
+                || case.stage(&supports[index]) != Stage::Choose
+        });
         let mut judgement = Judgement {
             answer,
             machine_fault: host.machine_fault().or_else(|| {

@@ -190,7 +190,7 @@ fn libraries(process: &Process) -> Vec<Use> {
                 ("libnvrtc", true, false) => ("NVRTC", Product::Ptx),
                 ("libnvrtc", false, true) => ("NVRTC", Product::Cubin),
                 ("libnvrtc", false, false) if !user.dynamic.needed.contains(&need.name) => {
-                    ("NVRTC", Product::Either)
+                    ("NVRTC", Product::Cubin)
                 }
                 ("libnvJitLink", ..)
                     if user

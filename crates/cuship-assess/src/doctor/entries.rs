@@ -47,15 +47,17 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
     for entry in &entries {
         let is_start = !entry.faults.is_empty() && entry.is_start(scene, has_environment);
         let is_excused = !is_start && entry.is_excused(&entries);
+        let is_for_one_feature = !is_start && entry.is_for_one_feature(&entries);
         for fault in &entry.faults {
             if !is_excused && entry.is_harmed_by(fault, is_start, scene) {
-                findings.add_problem(fault, &entry.process);
+                findings.add_problem(fault, &entry.process, is_for_one_feature);
             } else {
                 findings.add_note(fault, &entry.found);
             }
         }
     }
-    at_first_use.extend(findings.write_to(report));
+    let (of_parts, of_features) = findings.write_to(report);
+    at_first_use.extend(of_parts);
     let processes = || {
         entries
             .iter()
@@ -65,6 +67,7 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
     at_first_use.extend(runtimes::too_new(scene, processes(), targets));
     at_first_use.extend(runtimes::without_a_build(scene));
     at_first_use.extend(compilers::examine(scene, processes(), targets, report));
+    at_first_use.extend(of_features);
     at_first_use
 }
 
@@ -222,6 +225,17 @@ impl Entry {
                 && (is_in_package || !has_environment)
                 && scene.python.is_imported(path)
         }
+    }
+
+    /// For an entry that is loaded on request: whether its package gets to the GPU through another module.
+    fn is_for_one_feature(&self, all: &[Self]) -> bool {
+        let serves = |other: &Self| {
+            other.package == self.package
+                && other.found.object.is_python_module
+                && other.uses_cuda
+                && other.faults.is_empty()
+        };
+        !self.faults.is_empty() && self.found.object.is_python_module && all.iter().any(serves)
     }
 
     /// For an entry that is loaded on request: whether there is evidence that its package does without it.

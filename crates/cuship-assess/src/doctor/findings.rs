@@ -42,6 +42,8 @@ pub(crate) struct Problem<'f> {
     /// The first is the one that is described.
     pub faults: Vec<&'f Fault>,
     pub likely_cuda: Option<u16>,
+    /// Whether a program that does without some feature would not meet it.
+    pub is_for_one_feature: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +64,7 @@ impl Topic {
     pub(crate) fn introduction(self) -> &'static str {
         match self {
             Self::Shadowed => "a copy from outside wins, but has every symbol that is needed",
-            Self::Overwritten => "two distributions own the same library, with no harm found",
+            Self::Overwritten => "two distributions own the same library, and no symbol is missing",
             Self::StrayParts => {
                 "parts come from another installation, and must be of the same release"
             }
@@ -101,7 +103,12 @@ impl<'f> Findings<'f> {
         }
     }
 
-    pub(crate) fn add_problem(&mut self, fault: &'f Fault, process: &Process) {
+    pub(crate) fn add_problem(
+        &mut self,
+        fault: &'f Fault,
+        process: &Process,
+        is_for_one_feature: bool,
+    ) {
         let needs = process.files.iter().flat_map(|file| &file.needs);
         let installed = self
             .loader
@@ -150,11 +157,14 @@ impl<'f> Findings<'f> {
             ),
             Kind::Shadowed { library, .. } => (Stage::Later, place(library)),
         };
-        match self
+        let mut same = self
             .problems
             .iter_mut()
-            .find(|problem| problem.cause == cause)
-        {
+            .find(|problem| problem.cause == cause);
+        if let Some(problem) = &mut same {
+            problem.is_for_one_feature &= is_for_one_feature;
+        }
+        match same {
             Some(problem) if stage < problem.stage => {
                 problem.stage = stage;
                 problem.faults.insert(0, fault);
@@ -165,6 +175,7 @@ impl<'f> Findings<'f> {
                 stage,
                 faults: vec![fault],
                 likely_cuda,
+                is_for_one_feature,
             }),
         }
     }

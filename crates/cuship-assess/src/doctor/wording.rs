@@ -35,13 +35,14 @@ fn describe_conflict(conflict: &Conflict) -> String {
 }
 
 impl Findings<'_> {
-    /// Returns the problems that show only once everything has loaded.
-    pub(crate) fn write_to(mut self, report: &mut Report) -> Vec<Diagnosis> {
+    /// Returns the problems that show only at first use, and those that show only with some feature.
+    pub(crate) fn write_to(mut self, report: &mut Report) -> (Vec<Diagnosis>, Vec<Diagnosis>) {
         let mut problems = std::mem::take(&mut self.problems);
         problems.sort_by_key(|problem| problem.stage);
-        let mut at_first_use = Vec::new();
+        let (mut at_first_use, mut of_features) = (Vec::new(), Vec::new());
         for problem in &problems {
             match problem.cause {
+                _ if problem.is_for_one_feature => of_features.extend(self.diagnose(problem)),
                 Cause::NoParts(_) => at_first_use.extend(self.diagnose(problem)),
                 _ => report.problems.extend(self.diagnose(problem)),
             }
@@ -83,7 +84,7 @@ impl Findings<'_> {
                 first_few(subjects, SHOWN)
             ));
         }
-        at_first_use
+        (at_first_use, of_features)
     }
 
     /// `None` if a closer look makes it a note.

@@ -66,7 +66,8 @@ impl Strings {
         )
     }
 
-    pub(crate) fn mentions(&self) -> Vec<Mention> {
+    /// A file that `opens` nothing itself may still hand a soname to another.
+    pub(crate) fn mentions(&self, opens: bool) -> Vec<Mention> {
         let mention = |(name, function, is_essential): (&str, &str, bool)| {
             let sonames: Vec<String> = self
                 .0
@@ -74,11 +75,12 @@ impl Strings {
                 .filter(|word| word.starts_with(name))
                 .cloned()
                 .collect();
-            let is_mentioned = !sonames.is_empty() || self.0.contains(function);
+            let is_mentioned = !sonames.is_empty() || (opens && self.0.contains(function));
+            let is_linked_in = name == "libcudart" && self.static_runtime().is_some();
             Some(Mention {
                 library: Library::of(name).filter(|_| is_mentioned)?,
                 sonames,
-                is_essential,
+                is_essential: is_essential && opens && !is_linked_in,
             })
         };
         OPENED.into_iter().filter_map(mention).collect()

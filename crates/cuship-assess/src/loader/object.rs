@@ -145,9 +145,10 @@ impl Object {
         };
         object.parts = parts::opened_by(&elf, object.name(), file_name(resolved));
         object.read_symbols(&elf);
-        if object.imports("dlopen") && !is_nvidias(object.name()) {
+        let opens = object.imports("dlopen");
+        if (opens || object.is_python_module) && !is_nvidias(object.name()) {
             let strings = Strings::of(&elf);
-            object.mentions = strings.mentions();
+            object.mentions = strings.mentions(opens);
             object.static_runtime = strings.static_runtime();
         }
         let stack = elf

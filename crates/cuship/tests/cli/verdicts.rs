@@ -373,3 +373,19 @@ fn follows_a_cuda_dll_that_is_opened_by_name() {
         "mv env/Lib/site-packages/pkg/cublas64_1{2,1}.dll; cuship doctor env",
     );
 }
+
+#[test]
+fn what_every_kernel_needs_comes_before_what_one_feature_does() {
+    let environment = Environment::new(
+        r#"lib env/lib/libnvrtc.so.12.6.77 'int f;' -Wl,-soname,libnvrtc.so.12; ln -s libnvrtc.so.12.6.77 env/lib/libnvrtc.so.12
+        lib env/lib/libnvrtc-builtins.so.12.6 'int b;'; lib env/lib/libcudart.so.12 'int f() { return 0; }'; lib gone/libcufft.so.11 'int f() { return 0; }'
+        lib $S/pkg/rtc.so 'char *name = "libnvrtc.so.12"; int PyInit_rtc;' env/lib/libcudart.so.12 -Wl,-rpath,$PWD/env/lib
+        module $S/pkg/fft.so f gone/*; echo 'from . import rtc' > $S/pkg/__init__.py"#,
+    );
+    let report = environment.run(1, "cuship doctor env --gpu 'RTX 5090' --driver 580");
+    let (first, rest) = report.split_once("Also").unwrap();
+    assert_has(first, &["NVRTC of CUDA 12.6, which does not know"]);
+    assert_has(rest, &["libcufft.so.11"]);
+    let unknown = environment.run(1, "cuship compat fill.o --gpu H100 --driver 450");
+    assert!(!unknown.contains("in 0 of"), "{unknown}");
+}
