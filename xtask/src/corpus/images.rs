@@ -94,6 +94,13 @@ impl Reader {
         if members.iter().all(|member| member.fatbins.is_empty()) {
             return Ok(None);
         }
+        let stand_in = self.scratch.with_extension("o");
+        let file = if data.starts_with(b"MZ") {
+            write_as_object(sh, &members[0], &stand_in)?;
+            &stand_in
+        } else {
+            file
+        };
         let extracted = extract(sh, self, file, &members, gpus)?;
         let mut loads = Vec::new();
         for &gpu in gpus {
@@ -122,6 +129,24 @@ impl Reader {
         let (_, name) = written.first().context("cuobjdump extracted nothing")?;
         Ok(sh.read_binary_file(name)?)
     }
+}
+
+/// cuobjdump for Linux reads no file for Windows, so it gets the entries of nvcc's sections in an ELF object.
+fn write_as_object(sh: &Shell, member: &Member, object: &Path) -> Result<()> {
+    let fatbins = member.fatbins.iter();
+    let of_nvcc = fatbins.filter(|fatbin| fatbin.nvcc_section.is_some());
+    let entries = of_nvcc.flat_map(|fatbin| &fatbin.entries);
+    let section: Vec<u8> = entries.flat_map(Entry::as_fatbin).collect();
+    sh.write_file(object, &section)?;
+    if !section.is_empty() {
+        cmd!(
+            sh,
+            "objcopy -I binary -O elf64-x86-64 --rename-section .data=.nv_fatbin {object}"
+        )
+        .quiet()
+        .run()?;
+    }
+    Ok(())
 }
 
 fn list_flag(kind: Kind) -> &'static str {
