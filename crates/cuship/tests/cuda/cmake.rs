@@ -50,7 +50,7 @@ fn the_library_example_builds_with_every_cmake_and_generator() {
             run("sed -i 's/ COMPRESS zstd//' source/CMakeLists.txt");
             assert_has(
                 &run(
-                    "cmake -B build -S source -DCMAKE_CUDA_ARCHITECTURES=70 >&2; echo >> source/activation.cu; cmake --build build --parallel 2",
+                    "cmake -B build -S source -DCMAKE_CUDA_ARCHITECTURES=70 -DGRAM_GPUS=V100 >&2; echo >> source/activation.cu; cmake --build build --parallel 2",
                 ),
                 &["Pruning libcublas_static.a", "Building the fragments"],
             );
@@ -265,17 +265,17 @@ fn a_library_is_pruned_once_for_all_that_its_users_are_built_for() {
     let scratch = Scratch::new();
     scratch.install();
     scratch.ok("$NVCC12 -c smooth.cu -Xcompiler -fPIC -o theirs.o $(cuship arch '7.0 7.5 8.0 9.0 10.0' --to nvcc --toolkit none); ar rcs libtheirs.a theirs.o; ln -s libtheirs.a libalias.a");
-    let prunes = "find_package(cuship REQUIRED)\nset(CMAKE_CUDA_ARCHITECTURES 70-real)
+    let prunes = "find_package(cuship REQUIRED)
         cuship_prune_library(one ${CMAKE_SOURCE_DIR}/libtheirs.a)\ncuship_prune_library(other ${CMAKE_SOURCE_DIR}/libalias.a)";
     let links = "target_link_libraries(a one)\ntarget_link_libraries(b other)";
-    for (language, targets, expected) in [
-        ("CXX", "find_package(CUDA REQUIRED)\nlist(APPEND CUDA_NVCC_FLAGS -gencode arch=compute_80,code=sm_80)
+    for (language, list, targets, expected) in [
+        ("CXX", "70-real", "find_package(CUDA REQUIRED)\nlist(APPEND CUDA_NVCC_FLAGS -gencode arch=compute_80,code=sm_80)
             cuda_add_library(a SHARED fill.cu)\ncuda_add_library(b SHARED fill.cu OPTIONS -gencode=arch=compute_90,code=sm_90)", "sm_80 sm_90"),
-        ("CUDA", "add_library(a SHARED fill.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 90-real)
+        ("CUDA", "70-real", "add_library(a SHARED fill.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 90-real)
             add_library(b SHARED fill.cu)\ntarget_compile_options(b PRIVATE \"SHELL:-gencode arch=compute_80,code=sm_100\")", "sm_100 sm_70 sm_75 sm_90"),
-        ("CUDA", "add_library(a SHARED fill.cu)\nadd_library(b SHARED fill.cu)\nset_target_properties(a b PROPERTIES CUDA_ARCHITECTURES 80)", "sm_100 sm_80 sm_90"),
+        ("CUDA", "80", "add_library(a SHARED fill.cu)\nadd_library(b SHARED fill.cu)", "sm_100 sm_80 sm_90"),
     ] {
-        warnings(&scratch, &format!("project(k {language})\n{prunes}\n{targets}\n{links}"));
+        warnings(&scratch, &format!("project(k {language})\nset(CMAKE_CUDA_ARCHITECTURES {list})\n{prunes}\n{targets}\n{links}"));
         assert_eq!(scratch.ok("ninja -C build").matches("Pruning").count(), 1);
         assert_eq!(scratch.images("build/cuship-generated/*/libtheirs.a"), expected);
     }
