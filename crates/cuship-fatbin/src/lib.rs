@@ -32,6 +32,6 @@ pub use codec::{Codec, Unpacker};
 pub use container::{Entry, Fatbin, MAGIC};
 pub use contents::{Contents, Function, Linkage, Part, Parts, Resources};
 pub use error::{Error, ErrorKind};
-pub use ptx::{digest as ptx_digest, may_be_ptx};
+pub use ptx::{digest as ptx_digest, may_be_ptx, version_and_target as ptx_version_and_target};
 pub use scan::{read_all, search, search_with_cubins};
 pub use strip::strip;

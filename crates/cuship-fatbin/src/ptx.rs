@@ -30,7 +30,7 @@ pub(crate) fn names_its_compiler(text: &[u8]) -> bool {
 }
 
 /// The two directives that all PTX starts with. `None` for any other text.
-pub(crate) fn version_and_target(text: &[u8]) -> Option<(Version, Target)> {
+pub fn version_and_target(text: &[u8]) -> Option<(Version, Target)> {
     let (version, rest) = directive(text, ".version")?;
     let (target, _) = directive(rest, ".target")?;
     let (major, minor) = version.split_once('.')?;

@@ -4,9 +4,9 @@ use crate::linkage::Symbols;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use cuship_arch::{Kind, Sm, select};
+use cuship_arch::{Code, Kind, Sm, Variant, select};
 use cuship_base::{Fault, file_name};
-use cuship_binary::{Binary, FatbinId, Format};
+use cuship_binary::{Binary, FatbinId, Format, Role};
 use cuship_elf::{self as elf, Elf};
 use cuship_fatbin::{Entry, Unpacker};
 use rayon::prelude::*;
@@ -62,7 +62,7 @@ impl File {
                 size: section.size as u64,
                 fatbins: options.with_unpackers(&section.fatbins, |unpacker, fatbin| Fatbin {
                     is_device_link: device_links.contains(&fatbin.offset),
-                    ..Fatbin::of(unpacker, fatbin)
+                    ..Fatbin::of(unpacker, fatbin, Role::of(&section.name))
                 }),
                 is_amd_code: false,
             };
@@ -141,11 +141,15 @@ impl File {
 }
 
 impl Fatbin {
-    fn of(unpacker: &mut Unpacker, fatbin: &cuship_fatbin::Fatbin) -> Self {
+    fn of(unpacker: &mut Unpacker, fatbin: &cuship_fatbin::Fatbin, role: Role) -> Self {
         /// The images that nvcc makes of no function at all are smaller than this.
         const LARGEST_EMPTY_IMAGE: u64 = 4096;
         let image = |entry: &Entry| Image {
-            code: entry.code,
+            // nvcc's own headers can be trusted, which spares unpacking most PTX.
+            code: match role {
+                Role::Data => true_code(entry, unpacker),
+                Role::Fatbins | Role::Resources => entry.code,
+            },
             version: entry.version,
             codec: entry.codec,
             stored: entry.bytes.len() as u64,
@@ -153,6 +157,7 @@ impl Fatbin {
             continues_entry: entry.continues_entry(),
             contents: None,
         };
+        let images = fatbin.entries.iter().map(image).collect();
         let may_be_empty = fatbin
             .entries
             .iter()
@@ -161,11 +166,25 @@ impl Fatbin {
             offset: fatbin.offset as u64,
             size: fatbin.bytes.len() as u64,
             source: fatbin.entries.iter().find_map(Entry::identifier),
-            images: fatbin.entries.iter().map(image).collect(),
+            images,
             is_device_link: false,
             has_no_functions: may_be_empty && !has_functions(fatbin, unpacker),
             is_bare: fatbin.is_bare(),
         }
+    }
+}
+
+/// Some compilers label PTX for `sm_90a` as `compute_90`. No later GPU can use it, whatever the label says.
+fn true_code(entry: &Entry, unpacker: &mut Unpacker) -> Code {
+    const FIRST_WITH_VARIANTS: Sm = Sm(90);
+    let Code { target, kind } = entry.code;
+    if kind != Kind::Ptx || target.sm < FIRST_WITH_VARIANTS || target.variant != Variant::Plain {
+        return entry.code;
+    }
+    let text = unpacker.unpack(entry).ok();
+    match text.and_then(cuship_fatbin::ptx_version_and_target) {
+        Some((_, own)) if own.sm == target.sm => Code { target: own, kind },
+        _ => entry.code,
     }
 }
 

@@ -65,6 +65,7 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
             .map(|entry| &entry.process)
     };
     at_first_use.extend(runtimes::too_new(scene, processes(), targets));
+    at_first_use.extend(runtimes::ptx_too_new(processes(), targets));
     at_first_use.extend(runtimes::without_a_build(scene));
     at_first_use.extend(compilers::examine(scene, processes(), targets, report));
     at_first_use.extend(of_features);

@@ -1,4 +1,4 @@
-//! The CUDA runtime, which must suit the driver and the builds that a package chooses from.
+//! What a file takes from the toolkit that built it, which must suit the driver and the builds that a package chooses from.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -62,6 +62,30 @@ pub(super) fn too_new<'p>(
         fix: format!(
             "update the driver to {needed} or newer, or use a build for CUDA {}",
             driver.toolkit().version.0
+        ),
+    })
+}
+
+/// PTX in a fatbin is judged by the assessment. A file that holds it as text hands it to the driver itself.
+pub(super) fn ptx_too_new<'p>(
+    processes: impl Iterator<Item = &'p Process>,
+    targets: &[Target],
+) -> Option<Diagnosis> {
+    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let (version, file) = processes
+        .flat_map(|process| &process.files)
+        .filter_map(|file| Some((file.found.object.ptx_as_text?, file)))
+        .find(|(version, _)| driver < Driver::for_ptx(*version))?;
+    let needed = Driver::for_ptx(version);
+    Some(Diagnosis {
+        cause: format!(
+            "{} holds PTX {version} as text, which needs driver {needed}, not {driver}",
+            file_name(&file.found.path)
+        ),
+        symptom: "Unsupported .version, or CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222)".into(),
+        fix: format!(
+            "update the driver to {needed} or newer, or use a build with CUDA {} or older",
+            driver.toolkit().version
         ),
     })
 }

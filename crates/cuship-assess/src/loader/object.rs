@@ -14,7 +14,7 @@ use cuship_inventory::libraries::is_nvidias;
 use cuship_inventory::parts::{self, Part};
 use foldhash::HashSet;
 
-use super::mention::{Mention, Strings};
+use super::mention::{Mention, Strings, ptx_for_the_driver};
 
 /// Stands for a name with or without a version. An environment exports millions of long names,
 /// and keeping only their hashes spares both copying them and keeping every file mapped.
@@ -61,6 +61,8 @@ pub(crate) struct Object {
     pub mentions: Vec<Mention>,
     /// The major version of a CUDA runtime that is linked in.
     pub static_runtime: Option<u16>,
+    /// The version of the PTX that it holds outside any fatbin.
+    pub ptx_as_text: Option<cuship_arch::Version>,
     pub wants_executable_stack: bool,
     defined_versions: Vec<String>,
     exports: HashSet<Key>,
@@ -150,6 +152,7 @@ impl Object {
             let strings = Strings::of(&elf);
             object.mentions = strings.mentions(opens);
             object.static_runtime = strings.static_runtime();
+            object.ptx_as_text = ptx_for_the_driver(&elf);
         }
         let stack = elf
             .segments

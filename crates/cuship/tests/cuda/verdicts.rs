@@ -147,3 +147,36 @@ fn drivers_have_a_first_and_a_last_gpu() {
     );
     assert_has(&on_535.out, &["CUDA 13", "cuda-compat-13-0"]);
 }
+
+/// tensorflow/tensorflow#101746
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn ptx_for_one_gpu_serves_no_other_whatever_its_label() {
+    let scratch = built(
+        r#"kernel k; nv -fatbin -gencode arch=compute_90a,code=compute_90a k.cu -o k.fatbin
+        printf '\0' | dd of=k.fatbin bs=1 seek=$((16 + 42)) conv=notrunc
+        echo '.section .rodata; .incbin "k.fatbin"' | cc -shared -Wa,--noexecstack -xassembler - -o $site/pkg/lib.so"#,
+    );
+    assert_has(&scratch.ok("cuobjdump -lptx k.fatbin"), &["sm_90"]);
+    for lead in leads(&scratch, 1, "env --gpu B200 --driver 580") {
+        assert_has(&lead, &["no code for sm_100", "compute_90a"]);
+    }
+    leads(&scratch, 0, "env --gpu H100 --driver 580");
+}
+
+/// ingowald/pynari#6
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn ptx_that_is_held_as_text_must_suit_the_driver() {
+    let scratch = built(
+        r#"object op $(real 80); nv -ptx op.cu -o op.ptx
+        echo '.section .rodata; .incbin "op.ptx"' | as --noexecstack -o text.o
+        library $site/pkg/lib.so op.o text.o"#,
+    );
+    let doctor = "cuship doctor env --gpu A100 --driver";
+    assert_has(
+        &scratch.exits(1, &format!("{doctor} 550")).out,
+        &["lib.so holds PTX 8.7 as text, which needs driver 570"],
+    );
+    scratch.ok(&format!("{doctor} 570"));
+}
