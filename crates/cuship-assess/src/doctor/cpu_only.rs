@@ -138,7 +138,13 @@ fn unmarked(scene: &Scene) -> Option<String> {
     let mut files = scene.inputs.iter().flat_map(|input| &input.files);
     let is_toolkit = words < MANY && files.any(is_nvidias_file);
     let is_elsewhere = |source: &Path| top_in_site(source) != top_in_site(&path);
+    let brings_a_compiler = scene
+        .loader
+        .installed
+        .iter()
+        .any(|found| file_name(&found.path).starts_with("ptxas") && !is_elsewhere(&found.path));
     if is_toolkit
+        || brings_a_compiler
         || scene
             .python
             .loaders_of("libcuda.so", is_elsewhere)

@@ -137,10 +137,11 @@ impl<'p> Python<'p> {
 
     /// Whether the code around `file` loads libraries by their paths, and has one of these words near by.
     pub(crate) fn loads(&self, file: &Path, words: &[&str]) -> bool {
-        let Some(top) = top_in_site(file).or(self.package_of(file)) else {
+        // auditwheel and delvewheel put a package's libraries beside it.
+        let bundle = file.parent().filter(|up| file_name(up).ends_with(".libs"));
+        let Some(top) = top_in_site(file).or(self.package_of(file)).or(bundle) else {
             return false;
         };
-        // auditwheel puts a package's libraries beside it.
         let top = top.with_file_name(file_name(top).trim_end_matches(".libs"));
         let mut known = self.loading_code.borrow_mut();
         let code = known.entry(top.clone()).or_insert_with(|| {

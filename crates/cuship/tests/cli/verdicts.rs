@@ -225,6 +225,12 @@ fn follows_the_imports_of_windows_modules() {
         &environment.run(0, "cp cublas64_12.dll env/Lib/*/pkg; cuship doctor env"),
         &["Examined 3 linked files"],
     );
+    // As delvewheel and `pip install --target` leave it.
+    environment.run(
+        0,
+        "mv env/Lib/site-packages target; mkdir target/pkg.libs; mv target/pkg/*.dll target/pkg.libs
+        echo 'os.add_dll_directory(libs)' >> target/pkg/__init__.py; cuship doctor target",
+    );
 }
 
 #[test]
@@ -338,9 +344,14 @@ fn blames_the_package_that_was_built_without_cuda() {
         &environment.run(1, DOCTOR),
         &["trees", "is a CPU-only build"],
     );
+    // A package that opens the driver, or brings ptxas, makes its own kernels.
     environment.run(
         0,
         &format!("echo 'CDLL(\"libcuda.so.1\")' > $S/large/driver.py; {DOCTOR}"),
+    );
+    environment.run(
+        0,
+        &format!("rm $S/large/driver.py; cp /bin/true $S/trees/ptxas; {DOCTOR}"),
     );
 
     let environment = Environment::new(
