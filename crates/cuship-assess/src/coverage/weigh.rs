@@ -58,6 +58,12 @@ impl Build {
         codes.map(|code| code.target.sm.major()).collect()
     }
 
+    /// Whether the program may have something else for a GPU that this lacks. One for many generations is meant for all.
+    fn is_a_choice(&self) -> bool {
+        const MANY: usize = 3;
+        self.is_on_demand && self.generations().len() < MANY
+    }
+
     fn codes(&self) -> impl Iterator<Item = Code> {
         self.images.iter().map(|(image, _)| image.code)
     }
@@ -248,7 +254,7 @@ impl Coverage {
             .filter(|(_, own)| has_rival(own) || (are_exceptions && own.len() == 1))
             .map(|(build, _)| *build);
         rivals
-            .chain(self.builds.keys().filter(|build| build.is_on_demand))
+            .chain(self.builds.keys().filter(|build| build.is_a_choice()))
             .collect()
     }
 
@@ -263,7 +269,7 @@ impl Coverage {
         for (build, amount) in &self.builds {
             if self.load(build, gpu).is_some() {
                 served += amount.kernels;
-            } else if !(build.is_on_demand || (has_rival && specialised.contains(&build))) {
+            } else if !(build.is_a_choice() || (has_rival && specialised.contains(&build))) {
                 lacking += amount.kernels;
             }
         }
@@ -328,12 +334,15 @@ impl Coverage {
         let mut needs = BTreeSet::new();
         // What specialised builds have for this GPU without being built for it.
         let mut fallback = Weights::default();
+        // Generated code has a fatbin for each operation, which a few templates can outweigh in kernels.
+        let mut by_fatbins = Weights::default();
         for (build, &Amount { fatbins, kernels }) in &self.builds {
             let is_general = !specialised.contains(&build);
             let Some((image, codec)) = self.load(build, gpu) else {
                 support.missing += fatbins;
                 if is_general {
                     support.weights.add_missing(build.codes(), gpu, kernels);
+                    by_fatbins.add_missing(build.codes(), gpu, fatbins as u64);
                 } else {
                     fallback.add_missing(build.codes(), gpu, kernels);
                 }
@@ -378,7 +387,9 @@ impl Coverage {
             };
         }
         support.needs = needs.into_iter().rev().collect();
-        support.answer = if support.served() == 0 && !self.is_empty() {
+        let is_overlooked =
+            (by_fatbins.missing - by_fatbins.left_out) * 2 > support.fatbins() as u64;
+        support.answer = if is_overlooked || (support.served() == 0 && !self.is_empty()) {
             Answer::Fails
         } else {
             support.weights.answer()

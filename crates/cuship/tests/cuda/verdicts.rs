@@ -153,13 +153,14 @@ fn drivers_have_a_first_and_a_last_gpu() {
 #[ignore = "needs `cargo xtask test`"]
 fn ptx_for_one_gpu_serves_no_other_whatever_its_label() {
     let scratch = built(
-        r#"kernel k; nv -fatbin -gencode arch=compute_90a,code=compute_90a k.cu -o k.fatbin
-        printf '\0' | dd of=k.fatbin bs=1 seek=$((16 + 42)) conv=notrunc
-        echo '.section .rodata; .incbin "k.fatbin"' | cc -shared -Wa,--noexecstack -xassembler - -o $site/pkg/lib.so"#,
+        r#"kernel k; nv -fatbin $(real 60 70 80) -gencode arch=compute_90a,code=compute_90a k.cu -o k.fatbin
+        perl -0777 -pi -e 's/(\x5a\0\0\0.{10})\x10/$1\0/s or die' k.fatbin
+        echo '.section .rodata; .rept 5; .incbin "k.fatbin"; .endr' | as --noexecstack -o generated.o
+        for i in {1..20}; do kernel op$i; done; cat op*.cu > all.cu; nv -c all.cu -arch=sm_80
+        library $site/pkg/lib.so all.o generated.o"#,
     );
-    assert_has(&scratch.ok("cuobjdump -lptx k.fatbin"), &["sm_90"]);
     for lead in leads(&scratch, 1, "env --gpu B200 --driver 580") {
-        assert_has(&lead, &["no code for sm_100", "compute_90a"]);
+        assert_has(&lead, &["no code for sm_100", "5 of 6 fatbins"]);
     }
     leads(&scratch, 0, "env --gpu H100 --driver 580");
 }
