@@ -1,6 +1,7 @@
 //! What refers to the fatbins of a Windows file.
 
 use cuship_elf::Record;
+use iced_x86::{Decoder, DecoderOptions};
 use object::{LittleEndian as LE, pe};
 
 use super::image::Image;
@@ -99,9 +100,17 @@ pub(super) fn movable<'p>(
             .fatbin_at(offset(address))
             .is_some_and(|index| offset(address) - section.fatbins[index].offset < HEADER_SIZE)
     };
+    // Each is decoded from the start of its function, so a crafted file must not have many.
+    const MOST_BY_CHANCE: usize = 500;
+    let mut suspects = operands(image)
+        .filter(|operand| {
+            reaches(operand.target) && (operand.is_load || is_in_header(operand.target))
+        })
+        .enumerate();
     if exported.any(reaches)
-        || operands(image)
-            .any(|(address, is_sure)| reaches(address) && (is_sure || is_in_header(address)))
+        || suspects.any(|(count, operand)| {
+            count >= MOST_BY_CHANCE || is_by_chance(image, &operand, reaches) != Some(true)
+        })
     {
         return Err(Hold::UsedDirectly);
     }
@@ -133,9 +142,16 @@ pub(super) fn movable<'p>(
     }
 }
 
-/// Every address that four bytes of code would mean as a distance from their end, and whether they follow
-/// the opcode of a 64-bit `lea` or `mov`. Microsoft's compiler keeps tables among the code, so that others are often chance.
-fn operands<'i>(image: &'i Image) -> impl Iterator<Item = (usize, bool)> + 'i {
+/// Four bytes of code, read as a distance from their end.
+struct Operand {
+    end: usize,
+    target: usize,
+    /// Whether they follow the opcode of a 64-bit `lea` or `mov`.
+    is_load: bool,
+}
+
+/// Microsoft's compiler keeps tables among the code, so this looks at every place, and decodes nothing.
+fn operands<'i>(image: &'i Image) -> impl Iterator<Item = Operand> + 'i {
     const IS_CODE: u32 = 0x2000_0000;
     let code = image.sections.iter().filter(|section| {
         u32::read(object::bytes_of(&section.header.characteristics)) & IS_CODE != 0
@@ -146,11 +162,39 @@ fn operands<'i>(image: &'i Image) -> impl Iterator<Item = (usize, bool)> + 'i {
             .zip(section.addresses.start + 7..);
         windows
             .filter(|(bytes, _)| bytes[2] & 0xc7 == 0x05)
-            .map(|(bytes, end)| {
-                (
-                    end.wrapping_add_signed(i32::read(&bytes[3..]) as isize),
-                    matches!(bytes[..2], [0x48..=0x4f, 0x8b | 0x8d]),
-                )
+            .map(|(bytes, end)| Operand {
+                end,
+                target: end.wrapping_add_signed(i32::read(&bytes[3..]) as isize),
+                is_load: matches!(bytes[..2], [0x48..=0x4f, 0x8b | 0x8d]),
             })
     })
+}
+
+/// Whether the bytes belong to instructions that refer to nothing that `matters`.
+/// `None` if the table of functions does not show where those start.
+fn is_by_chance(image: &Image, operand: &Operand, matters: impl Fn(usize) -> bool) -> Option<bool> {
+    const LONGEST_FUNCTION: usize = 1 << 20;
+    let table = image.bytes_at(image.table(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION))?;
+    let bytes = operand.end - i32::SIZE..operand.end;
+    let function = table
+        .chunks_exact(<[u32; 3]>::SIZE)
+        .map(<[u32; 3]>::read)
+        .map(|[start, end, _]| start as usize..end as usize)
+        .find(|function| function.start <= bytes.start && bytes.end <= function.end)
+        .filter(|function| function.len() <= LONGEST_FUNCTION)?;
+    let code = image.bytes_at(function.clone())?;
+    for instruction in Decoder::with_ip(64, code, function.start as u64, DecoderOptions::NONE) {
+        if instruction.is_invalid() {
+            return None;
+        }
+        if instruction.is_ip_rel_memory_operand()
+            && matters(instruction.ip_rel_memory_address() as usize)
+        {
+            return Some(false);
+        }
+        if instruction.next_ip() as usize >= bytes.end {
+            return Some(true);
+        }
+    }
+    None
 }

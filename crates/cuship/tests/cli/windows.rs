@@ -66,6 +66,10 @@ fn what_the_program_refers_to_itself_stays() {
             "refers to them itself",
         ),
         (
+            r#"__asm__(".text\n.seh_proc f\nf: .seh_endprologue\nlea second+40(%rip), %rax\nret\n.seh_endproc");"#,
+            "refers to them itself",
+        ),
+        (
             r#"__asm__(".data\n.quad second");"#,
             "refers to them itself",
         ),
@@ -85,6 +89,17 @@ fn what_the_program_refers_to_itself_stays() {
         ),
         &["data is appended"],
     );
+}
+
+#[test]
+fn a_constant_that_looks_like_a_reference_holds_nothing() {
+    let scratch = Scratch::new();
+    // The operand of a `movabs` has the bytes of a `lea`.
+    scratch.write("more.h", r#"__asm__(".text\n.seh_proc f\nf: .seh_endprologue\n.byte 0x48, 0xb8, 0\nlea second+40(%rip), %rax\nret\n.seh_endproc");"#);
+    scratch.ok(
+        "$ROOT/fixtures/windows/build.sh -include more.h; cuship prune k.dll --gpu H100 -o out.dll",
+    );
+    assert_eq!(scratch.images("out.dll"), "sm_90a");
 }
 
 #[test]
