@@ -76,7 +76,8 @@ pub(super) fn assign<'a>(files: &[DeviceFile<'a>], supports: &[Support]) -> Vec<
         {
             // A loose cubin, fatbin or PTX file is one of a set, from which the program takes what fits.
             let is_one_of_many = running_packages.contains(package.as_str())
-                || running.iter().any(|other| other.file.format.is_linked());
+                || (!device.coverage.is_meant_for_all()
+                    && running.iter().any(|other| other.file.format.is_linked()));
             return if is_one_of_many && support.answer == Answer::Fails {
                 Role::Optional
             } else {

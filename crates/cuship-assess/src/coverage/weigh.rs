@@ -58,10 +58,14 @@ impl Build {
         codes.map(|code| code.target.sm.major()).collect()
     }
 
-    /// Whether the program may have something else for a GPU that this lacks. One for many generations is meant for all.
+    /// Whether the program may have something else for a GPU that this lacks.
     fn is_a_choice(&self) -> bool {
-        const MANY: usize = 3;
-        self.is_on_demand && self.generations().len() < MANY
+        self.is_on_demand && !self.is_meant_for_all()
+    }
+
+    fn is_meant_for_all(&self) -> bool {
+        const MANY_GENERATIONS: usize = 3;
+        self.generations().len() >= MANY_GENERATIONS
     }
 
     fn codes(&self) -> impl Iterator<Item = Code> {
@@ -174,6 +178,11 @@ impl Coverage {
 
     pub fn is_empty(&self) -> bool {
         self.builds.is_empty()
+    }
+
+    /// Whether all its code is built for many generations of GPUs, and so is no choice for some.
+    pub fn is_meant_for_all(&self) -> bool {
+        self.builds.keys().all(Build::is_meant_for_all)
     }
 
     pub fn codes(&self) -> BTreeSet<Code> {

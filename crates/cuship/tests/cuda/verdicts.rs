@@ -181,3 +181,19 @@ fn ptx_that_is_held_as_text_must_suit_the_driver() {
     );
     scratch.ok(&format!("{doctor} 570"));
 }
+
+/// OpenBMB/BMInf#29
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_loose_fatbin_for_many_generations_is_not_optional() {
+    let scratch = built(
+        "object op $(real 60); library $site/other/lib.so op.o; nv -fatbin $(real 80) op.cu -o $site/pkg/gemm.fatbin",
+    );
+    leads(&scratch, 0, "env --gpu P100 --driver 570");
+    scratch.ok(&format!(
+        "{TOOLS}\nnv -fatbin $(real 61 70 80) op.cu -o $site/pkg/gemm.fatbin"
+    ));
+    for lead in leads(&scratch, 1, "env --gpu P100 --driver 570") {
+        assert_has(&lead, &["gemm.fatbin has no code for sm_60"]);
+    }
+}
