@@ -111,6 +111,16 @@ fn unmarked(scene: &Scene) -> Option<String> {
     let links_to_cuda = |file: &File| {
         file.format == Format::Windows && file.needed.iter().any(|name| windows::is_for_cuda(name))
     };
+    let opens_the_dll = |input, file: &File| {
+        let read = || {
+            scene
+                .loader
+                .root
+                .read(&path_of(scene.loader.root, input, file))
+        };
+        file.format == Format::Windows
+            && read().is_some_and(|data| memchr::memmem::find(&data, b"nvcuda.dll").is_some())
+    };
     let mut installed = scene
         .loader
         .installed
@@ -118,6 +128,7 @@ fn unmarked(scene: &Scene) -> Option<String> {
         .filter(|found| !is_nvidias(file_name(&found.path)));
     if is_scattered
         || own_files(scene).any(|(_, file)| has_device_code(file) || links_to_cuda(file))
+        || own_files(scene).any(|(input, file)| opens_the_dll(input, file))
         || installed.any(|found| scene.uses_cuda(found) || opens_the_driver(scene, found))
     {
         return None;

@@ -28,7 +28,12 @@ pub(crate) fn examine(scene: &Scene, report: &mut Report) -> Vec<Diagnosis> {
     if problems.is_empty() && !scene.machine.gpus.is_empty() && scene.named.is_empty() {
         problems.extend(cpu_only::examine(scene, &cuda_packages, report));
     }
-    for distribution in &scene.owners.distributions {
+    // Whoever names only some packages of an environment does not ask about the others.
+    let mut files = scene.inputs.iter().flat_map(|input| &input.files);
+    let has_all = files.any(|file| file.name.contains(".dist-info/"));
+    let distributions = scene.owners.distributions.iter();
+    for distribution in distributions.filter(|one| has_all || cuda_packages.contains_key(&one.name))
+    {
         problems.extend(unmet_requirements(
             scene,
             distribution,

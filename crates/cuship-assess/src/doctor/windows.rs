@@ -201,6 +201,9 @@ impl<'d> Dlls<'d> {
             {
                 let lower = name.to_lowercase();
                 let copies = self.files.get(&lower).map_or(&[][..], Vec::as_slice);
+                if !copies.is_empty() && self.is_loaded_before(name, entry) {
+                    continue;
+                }
                 match copies
                     .iter()
                     .find(|(path, _)| self.is_within_reach(path, entry))
@@ -278,6 +281,16 @@ impl<'d> Dlls<'d> {
                 }
             }
         }
+    }
+
+    /// A plug-in is opened after the modules of its host, and so finds the DLLs that those need.
+    fn is_loaded_before(&self, dll: &str, entry: &Path) -> bool {
+        let modules = self.files.iter().filter(|(name, _)| name.ends_with(".pyd"));
+        let mut needed = modules
+            .flat_map(|(_, files)| files)
+            .flat_map(|(_, module)| &module.needed);
+        entry.extension() == Some("dll".as_ref())
+            && needed.any(|name| name.eq_ignore_ascii_case(dll))
     }
 
     fn is_within_reach(&self, dll: &Path, entry: &Path) -> bool {

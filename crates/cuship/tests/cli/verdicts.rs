@@ -115,6 +115,7 @@ fn names_a_requirement_that_is_not_met() {
             "9.0.0.312 is installed",
         ],
     );
+    environment.run(0, "cuship doctor $S/nvidia");
     environment.run(
         0,
         &format!("sed -i s/9.0.0.312/9.5.0/ $S/nvidia*/METADATA; {DOCTOR}"),
@@ -362,6 +363,17 @@ fn blames_the_package_that_was_built_without_cuda() {
         &environment.run(1, DOCTOR),
         &["core 2.0+cpu is a CPU-only build, though vision 1.0"],
     );
+}
+
+#[test]
+fn a_dll_that_opens_the_driver_is_no_cpu_build_and_its_plug_ins_find_it() {
+    let environment = Environment::new(
+        r#"rm -r env; W=env/Lib/site-packages/pkg; mkdir -p $W/plugins; echo 'from . import m' > $W/__init__.py
+        dll() { echo "$2" | x86_64-w64-mingw32-gcc -shared -xc - -xnone "${@:3}" -o $W/$1; }
+        dll core.dll 'char *driver = "nvcuda.dll"; int f() { return 0; }'
+        for user in m.pyd plugins/a.dll; do dll $user 'int f(); int g() { return f(); }' $W/core.dll; done"#,
+    );
+    assert!(!environment.run(0, DOCTOR).contains("cannot load"));
 }
 
 #[test]
