@@ -103,11 +103,26 @@ impl<'p> Python<'p> {
         found
     }
 
-    fn texts_under(&self, top: &Path) -> impl Iterator<Item = String> {
+    fn sources_under(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
         let sources = self.sources.range(top.to_owned()..);
-        sources
-            .take_while(move |source| source.starts_with(top))
-            .map(|source| self.text(source))
+        sources.take_while(move |source| source.starts_with(top))
+    }
+
+    fn texts_under(&self, top: &Path) -> impl Iterator<Item = String> {
+        self.sources_under(top).map(|source| self.text(source))
+    }
+
+    /// A source that loads libraries, followed by the settings beside it that it names, which may list them.
+    fn loading_text(&self, source: &Path) -> Option<String> {
+        static SETTINGS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"["']([\w.-]+\.(?:json|toml|ya?ml|txt))["']"#).expect("valid")
+        });
+        let code = Some(self.text(source)).filter(|code| LOADS.is_match(code))?;
+        let settings: String = SETTINGS
+            .captures_iter(&code)
+            .map(|name| self.text(&source.with_file_name(&name[1])))
+            .collect();
+        Some(code + &settings)
     }
 
     /// Whether a package that loads libraries names this one of its own anywhere. It may pass the name to a helper.
@@ -145,7 +160,9 @@ impl<'p> Python<'p> {
         let top = top.with_file_name(file_name(top).trim_end_matches(".libs"));
         let mut known = self.loading_code.borrow_mut();
         let code = known.entry(top.clone()).or_insert_with(|| {
-            let texts = self.texts_under(&top).filter(|text| LOADS.is_match(text));
+            let texts = self
+                .sources_under(&top)
+                .filter_map(|source| self.loading_text(source));
             texts.collect::<String>().to_lowercase().into()
         });
         words.iter().any(|word| code.contains(&word.to_lowercase()))
