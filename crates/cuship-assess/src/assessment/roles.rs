@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cuship_arch::{Code, Variant};
+use cuship_arch::{Code, Kind, Variant};
 use cuship_binary::Format;
 use cuship_inventory::FileId;
+use cuship_inventory::libraries::is_nvidias;
 use cuship_package::Container;
 
 use super::device_file::DeviceFile;
@@ -89,9 +90,21 @@ pub(super) fn assign<'a>(files: &[DeviceFile<'a>], supports: &[Support]) -> Vec<
             return Role::Main;
         }
         let is_most = |kernels: u64| kernels * 2 > weights.missing + weights.blocked_jit;
+        // Whoever built a package for this GPU also chose the copy of NVIDIA's library that it bundles.
+        let is_bundled_by = |user: &DeviceFile| {
+            let cubins = user.coverage.codes();
+            is_nvidias(cuship_base::file_name(&file.name))
+                && !is_nvidias(cuship_base::file_name(&user.file.name))
+                && user.package == *package
+                && user.file.size > file.size
+                && cubins
+                    .iter()
+                    .any(|code| code.kind == Kind::Cubin && code.target.sm == support.gpu)
+        };
         let is_skipped_by = |user: &&DeviceFile| {
             (is_most(weights.left_out) && user.file.size > file.size)
                 || (is_most(weights.needs_features) && user.package != *package)
+                || is_bundled_by(user)
         };
         let is_optional = match users.get(&device.id) {
             Some(users) => users.iter().any(is_skipped_by),

@@ -197,3 +197,20 @@ fn a_loose_fatbin_for_many_generations_is_not_optional() {
         assert_has(&lead, &["gemm.fatbin has no code for sm_60"]);
     }
 }
+
+/// As PyTorch 2.3 does with cuSPARSELt.
+#[test]
+#[ignore = "needs `cargo xtask test`"]
+fn a_library_of_nvidias_may_lack_a_gpu_that_its_bundler_was_built_for() {
+    let scratch = built(
+        "object sparse $(real 80); for name in a b c; do object $name $(real 80 90); done
+        library $site/pkg/libcusparseLt.so.0 sparse.o -Xlinker -soname=libcusparseLt.so.0
+        library $site/pkg/libmain.so ?.o -L$site/pkg -Xlinker --no-as-needed,-l:libcusparseLt.so.0,-rpath,$PWD/$site/pkg",
+    );
+    leads(&scratch, 0, "env --gpu H100 --driver 570");
+    leads(
+        &scratch,
+        1,
+        "$PWD/env/*/*/*/pkg/libcusparseLt.so.0 --gpu H100 --driver 570",
+    );
+}
