@@ -35,17 +35,18 @@ pub fn opened_by(elf: &Elf, soname: &str, file_name: &str) -> Vec<Part> {
         let Some(start) = memmem::find(strings, unversioned.as_bytes()) else {
             continue;
         };
-        // NVRTC spells the version out, and cuDNN 9 appends its own.
+        // NVRTC spells the version out, if it asks for one, and cuDNN 9 appends its own.
         let after = strings[start + unversioned.len()..].iter();
         let spelled = after.take_while(|byte| byte.is_ascii_digit() || **byte == b'.');
         let spelled: String = spelled.map(|&byte| char::from(byte)).collect();
         let (version, exact) = match (spelled.trim_matches('.'), major(soname)) {
+            ("", _) if row[0] == "libnvrtc" => (String::new(), None),
             ("", None) => continue,
-            ("", Some(major)) => (major.to_string(), whole_version(file_name)),
-            (version, _) => (version.to_owned(), None),
+            ("", Some(major)) => (format!(".{major}"), whole_version(file_name)),
+            (version, _) => (format!(".{version}"), None),
         };
         parts.push(Part {
-            soname: format!("{unversioned}.{version}"),
+            soname: format!("{unversioned}{version}"),
             exact_name: exact.map(|version| format!("{unversioned}.{version}")),
             product: row[2],
         });

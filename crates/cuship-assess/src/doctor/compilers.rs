@@ -159,7 +159,16 @@ fn assemblers(scene: &Scene) -> Vec<Use> {
 /// NVRTC spells its release out in the name of its part, and nvJitLink in those of its functions.
 fn release_of(library: &Found) -> Option<&'static Toolkit> {
     match library.object.parts.first() {
-        Some(part) => toolkit(part.soname.split_once(".so.")?.1.parse().ok()?),
+        Some(part) => {
+            let mut names = [&part.soname, library.object.name()].into_iter();
+            toolkit(
+                names
+                    .find_map(|name| name.split_once(".so."))?
+                    .1
+                    .parse()
+                    .ok()?,
+            )
+        }
         None => {
             let by_function = Toolkit::all().iter().rfind(|Toolkit { version, .. }| {
                 library

@@ -25,6 +25,7 @@ struct Entry {
     faults: Vec<Fault>,
     package: Option<String>,
     uses_cuda: bool,
+    has_device_code: bool,
 }
 
 /// Returns the problems that come after those of the GPU, since they show only when a library is first used.
@@ -64,7 +65,17 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
             .filter(|entry| !entry.is_excused(&entries))
             .map(|entry| &entry.process)
     };
-    at_first_use.extend(runtimes::too_new(scene, processes(), targets));
+    let starts = entries
+        .iter()
+        .filter(|entry| entry.uses_cuda && entry.is_start(scene, has_environment))
+        .map(|entry| &entry.process);
+    report
+        .problems
+        .extend(runtimes::function_too_new(starts, targets));
+    at_first_use.extend(
+        runtimes::too_new(scene, processes(), targets)
+            .or_else(|| runtimes::minor_too_new(processes(), targets)),
+    );
     at_first_use.extend(runtimes::ptx_too_new(processes(), targets));
     at_first_use.extend(runtimes::without_a_build(scene));
     at_first_use.extend(compilers::examine(scene, processes(), targets, report));
@@ -123,6 +134,7 @@ fn entries(scene: &Scene) -> Vec<Entry> {
             faults,
             package: scene.package_of(found),
             uses_cuda,
+            has_device_code: scene.has_device_code(found),
             process,
         });
     }
@@ -263,8 +275,10 @@ impl Entry {
         if self.missing_libraries().next().is_none() {
             return twins.next().is_some();
         }
-        // A back end for MPI or InfiniBand, say.
-        let needs_other_software = !self.missing_libraries().all(is_for_cuda);
+        // A back end for MPI or InfiniBand, say, unless nothing else can get to the GPU.
+        let is_only_way =
+            self.has_device_code && !all.iter().any(|other| other.uses_cuda && works(other));
+        let needs_other_software = !self.missing_libraries().all(is_for_cuda) && !is_only_way;
         let lacks_only_add_ons = !self.missing_libraries().any(is_in_toolkit);
         needs_other_software
             || twins.any(works)

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use cuship_arch::{Driver, Version};
-use cuship_inventory::libraries::{is_nvidias, major, original_stem};
+use cuship_arch::{Driver, Toolkit, Version};
+use cuship_inventory::libraries::{Addition, is_nvidias, major, original_stem};
 use cuship_inventory::parts::whole_version;
 use regex::Regex;
 
@@ -66,6 +66,79 @@ pub(super) fn too_new<'p>(
     })
 }
 
+/// Before CUDA 11, each minor release of the runtime needed the driver that came with it.
+pub(super) fn minor_too_new<'p>(
+    processes: impl Iterator<Item = &'p Process>,
+    targets: &[Target],
+) -> Option<Diagnosis> {
+    const FIRST_COMPATIBLE: Version = Version(11, 0);
+    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let release = |name: &str| {
+        let (_, version) = name.split_once(".so.")?;
+        let version = version.parse().ok()?;
+        let is_old_runtime = original_stem(name) == "libcudart" && version < FIRST_COMPATIBLE;
+        Toolkit::find(version).ok().filter(|_| is_old_runtime)
+    };
+    let (user, toolkit) = processes
+        .flat_map(|process| &process.files)
+        .filter_map(|file| {
+            Some((
+                file,
+                file.needs.iter().find_map(|need| release(&need.name))?,
+            ))
+        })
+        .find(|(_, toolkit)| driver < toolkit.driver)?;
+    let Toolkit {
+        version,
+        driver: needed,
+        ..
+    } = toolkit;
+    Some(Diagnosis {
+        cause: format!(
+            "{} uses the runtime of CUDA {version}, which needs driver {needed}, not {driver}",
+            file_name(&user.found.path)
+        ),
+        symptom: OLD_DRIVER.into(),
+        fix: newer_driver_or_older_build(*needed, driver),
+    })
+}
+
+/// For processes that are sure to start. One that links to the driver itself needs each function that it names.
+pub(super) fn function_too_new<'p>(
+    processes: impl Iterator<Item = &'p Process>,
+    targets: &[Target],
+) -> Option<Diagnosis> {
+    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let mut imports = processes.flat_map(|process| {
+        let binds_at_once = process.files[process.entry].found.object.is_python_module;
+        process.files.iter().flat_map(move |file| {
+            let imports = file.found.object.imports.iter();
+            let bound = imports.filter(move |import| binds_at_once || !import.is_lazy);
+            bound.map(move |import| (file, &import.name))
+        })
+    });
+    imports.find_map(|(file, name)| {
+        let addition =
+            Addition::of_symbol(name).filter(|addition| addition.library == "libcuda")?;
+        let needed = Driver::with_cuda(addition.since);
+        (driver < needed && driver.toolkit().version <= addition.lacking).then(|| Diagnosis {
+            cause: format!(
+                "{} needs the driver's {name}, which came with driver {needed}, not {driver}",
+                file_name(&file.found.path)
+            ),
+            symptom: format!("undefined symbol: {name}"),
+            fix: newer_driver_or_older_build(needed, driver),
+        })
+    })
+}
+
+fn newer_driver_or_older_build(needed: Driver, driver: Driver) -> String {
+    format!(
+        "update the driver to {needed} or newer, or use a build with CUDA {} or older",
+        driver.toolkit().version
+    )
+}
+
 /// PTX in a fatbin is judged by the assessment. A file that holds it as text hands it to the driver itself.
 pub(super) fn ptx_too_new<'p>(
     processes: impl Iterator<Item = &'p Process>,
@@ -83,10 +156,7 @@ pub(super) fn ptx_too_new<'p>(
             file_name(&file.found.path)
         ),
         symptom: "Unsupported .version, or CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222)".into(),
-        fix: format!(
-            "update the driver to {needed} or newer, or use a build with CUDA {} or older",
-            driver.toolkit().version
-        ),
+        fix: newer_driver_or_older_build(needed, driver),
     })
 }
 

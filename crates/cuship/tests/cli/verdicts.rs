@@ -99,6 +99,10 @@ fn a_library_in_a_wheel_counts_only_if_something_leads_to_it() {
         0,
         "sed -i '1i ctypes.CDLL(find(\"libcufft.so.11\"))' $S/pkg/__init__.py; cuship doctor env",
     );
+    environment.run(
+        0,
+        "sed -i s/libcufft.so.11/list.json/ $S/pkg/__init__.py; echo '[\"libcufft.so.11\"]' > $S/pkg/list.json; cuship doctor env",
+    );
 }
 
 #[test]
@@ -362,6 +366,51 @@ fn blames_the_package_that_was_built_without_cuda() {
     assert_has(
         &environment.run(1, DOCTOR),
         &["core 2.0+cpu is a CPU-only build, though vision 1.0"],
+    );
+}
+
+/// sgl-project/sglang#8432, googlecolab/colabtools#1685
+#[test]
+fn the_driver_must_have_each_function_and_suit_an_old_runtime() {
+    let environment = Environment::new(
+        "lib driver/libcuda.so.1 'int cuGreenCtxDestroy() { return 0; }'; module $S/pkg/m.so cuGreenCtxDestroy driver/*
+        echo 'from . import m' > $S/pkg/__init__.py",
+    );
+    let doctor = "cuship doctor env --gpu T4 --driver";
+    assert_has(
+        &environment.run(1, &format!("{doctor} 535")),
+        &["cuGreenCtxDestroy, which came with driver 550"],
+    );
+    environment.run(0, &format!("{doctor} 550"));
+
+    let old = "lib $S/pkg/libcudart.so.10.2 'int f() { return 0; }'; module $S/pkg/m.so f $S/pkg/libcudart* -Wl,-rpath,$S/pkg";
+    assert_has(
+        &environment.run(1, &format!("{old}; {doctor} 418")),
+        &["CUDA 10.2, which needs driver 440"],
+    );
+    environment.run(0, &format!("{doctor} 440"));
+}
+
+/// apache/mxnet#20218
+#[test]
+fn the_only_library_with_kernels_is_not_optional() {
+    let environment =
+        Environment::new("lib gone/libblas.so 'int f;'; cuda $S/pkg/libcore.so '' gone/*");
+    assert_has(&environment.run(1, DOCTOR), &["needs libblas.so"]);
+    environment.run(0, &format!("cuda $S/pkg/libother.so; {DOCTOR}"));
+}
+
+#[test]
+fn an_old_nvrtc_opens_its_part_without_a_version() {
+    let environment = Environment::new(
+        r#"lib $S/pkg/libnvrtc.so.10.2 'const char part[] = "libnvrtc-builtins.so"; int f() { return 0; }' -Wl,-rpath,$S/pkg
+        module $S/pkg/m.so f $S/pkg/libnvrtc.so.* -Wl,-rpath,$S/pkg"#,
+    );
+    let doctor = "cuship doctor env --gpu T4 --driver 535";
+    assert_has(&environment.run(1, doctor), &["libnvrtc-builtins.so"]);
+    environment.run(
+        0,
+        &format!("lib $S/pkg/libnvrtc-builtins.so 'int g;'; {doctor}"),
     );
 }
 
