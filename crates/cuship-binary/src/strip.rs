@@ -190,7 +190,11 @@ fn size_left(elf: &Elf, gap: &Range<usize>, page: u64) -> usize {
 }
 
 fn moved(old: &Segment, cuts: &Shifts, page: u64) -> Segment {
-    let offset = cuts.map(old.offset as usize) as u64;
+    let mut offset = cuts.map(old.offset as usize) as u64;
+    // One of only zeros may point into what was cut. Its place in a page must still be that of its address.
+    if old.kind == elf::PT_LOAD && old.filesz == 0 && !(old.offset - offset).is_multiple_of(page) {
+        offset = old.offset % page;
+    }
     let keeps_alignment =
         old.kind != elf::PT_LOAD || (old.offset - offset).is_multiple_of(old.align.max(1));
     Segment {

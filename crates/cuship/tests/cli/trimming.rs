@@ -174,3 +174,22 @@ fn nonsense_in_the_null_section_is_passed_over() {
     scratch.write("env/workload", bytes);
     scratch.ok("cuship prune env --strip --in-place; env/workload");
 }
+
+#[test]
+fn a_segment_of_only_zeros_may_point_among_the_symbols() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "main.c",
+        "char zeros[64] __attribute__((aligned(4096))); int main() { return zeros[9]; }",
+    );
+    scratch.ok("cc -g3 main.c -o main -Wl,--section-start=.bss=0x400000");
+    let mut bytes = scratch.read("main");
+    let headers = (0..usize::from(bytes[56])).map(|index| 64 + 56 * index);
+    let mut loads = headers.filter(|&at| bytes[at..at + 4] == [1, 0, 0, 0]);
+    let at = loads.find(|&at| bytes[at + 32..at + 40] == [0; 8]).unwrap();
+    let last_page = bytes.len() as u64 & !0xfff;
+    bytes[at + 8..at + 16].copy_from_slice(&last_page.to_le_bytes());
+    scratch.write("main", bytes);
+    scratch.ok("./main; cuship prune main --strip -o small; ./small");
+    assert!(scratch.size("small") < scratch.size("main"));
+}
