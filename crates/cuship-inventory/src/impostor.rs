@@ -4,7 +4,9 @@ const EXTENSIONS: [&str; 7] = ["so", "a", "o", "dll", "pyd", "cubin", "fatbin"];
 /// Files that only speak of another: a container layer's deletions, and macOS's attributes.
 const MARKER_PREFIXES: [&str; 2] = [".wh.", "._"];
 /// How the ordinary files with such names start.
-const ORDINARY_STARTS: [&[u8]; 11] = [
+const ORDINARY_STARTS: [&[u8]; 12] = [
+    // LTO-IR with no fatbin around it, which only a link reads.
+    b"\xedCN\x7f",
     // Linker scripts, such as `libc.so`.
     b"/*",
     b"INPUT",

@@ -138,6 +138,7 @@ fn what_cannot_be_read_is_named() {
     scratch.write("bad/lfs.so", LFS_POINTER);
     scratch.write("bad/lfs.whl", LFS_POINTER);
     scratch.write("bad/page.a", "<html>Not found</html>");
+    scratch.write("bad/ltoir.fatbin", b"\xedCN\x7f is no fault");
     scratch.write("bad/x.tar.lz4", b"\x04\x22\x4d\x18....");
     scratch.ok("touch bad/empty.so.1 bad/empty.tar; head -c 3000 a.whl > bad/short; head -c 100 libsample.so > bad/cut
         gzip < libsample.so > whole.gz; head -c 3000 whole.gz > bad/libx.so.gz; cp libsample.so bad");
