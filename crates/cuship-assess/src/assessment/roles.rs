@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cuship_arch::{Code, Kind, Variant};
+use cuship_arch::{Code, Kind, Sm, Variant};
 use cuship_binary::Format;
 use cuship_inventory::FileId;
 use cuship_inventory::libraries::is_nvidias;
@@ -123,10 +123,11 @@ pub(super) fn assign<'a>(files: &[DeviceFile<'a>], supports: &[Support]) -> Vec<
     files.iter().zip(supports).map(role).collect()
 }
 
-/// A module, or else a library that no module needs. That must serve only particular GPUs, as `sm_90a`
-/// does, or have some cubins for this one, which shows that its authors had it in mind.
+/// A module, or else a library that no module needs. That must serve only particular GPUs or the latest
+/// few generations, or have some cubins for this one, which shows that its authors had it in mind.
 fn is_loaded_by_choice(device: &DeviceFile, support: &Support) -> bool {
-    let is_tied = |code: &Code| code.target.variant != Variant::Plain;
+    const HOPPER: Sm = Sm(90);
+    let is_tied = |code: &Code| code.target.variant != Variant::Plain || code.target.sm >= HOPPER;
     let is_deliberate = support.native > 0 || device.coverage.codes().iter().all(is_tied);
     is_module(device.file) || (!device.is_imported && is_deliberate)
 }

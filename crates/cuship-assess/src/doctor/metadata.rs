@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use cuship_inventory::libraries::Library;
-use pep440_rs::{Version, VersionSpecifiers};
+use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
 use regex::Regex;
 
 use crate::loader::root::Root;
@@ -57,6 +57,17 @@ fn glibc_of(tag: &str) -> Option<cuship_arch::Version> {
 }
 
 impl Requirement {
+    /// Whether it asks for a library's wheel for this major version of CUDA, or for that whole toolkit.
+    fn brings(&self, library: &Library, cuda: u16) -> bool {
+        let names_release = |bound: &VersionSpecifier| {
+            !bound.operator().to_string().starts_with('<')
+                && bound.version().release()[0] == u64::from(cuda)
+        };
+        let is_toolkit = self.name == "cuda-toolkit" && library.extra.is_some();
+        self.name == library.wheel_for(cuda)
+            || (is_toolkit && self.versions.iter().any(names_release))
+    }
+
     fn parse(text: &str) -> Option<Self> {
         static PARTS: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"^([\w.-]+)\s*(?:\[[^\]]*\])?\s*\(?([^;)]*)\)?\s*;?(.*)").expect("valid")
@@ -101,7 +112,7 @@ impl Metadata {
             for requirement in self
                 .requirements
                 .iter()
-                .filter(|requirement| requirement.name == library.wheel_for(cuda))
+                .filter(|requirement| requirement.brings(library, cuda))
             {
                 let mut lower_bounds = requirement
                     .versions

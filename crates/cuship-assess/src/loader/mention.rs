@@ -78,10 +78,12 @@ impl Strings {
                 .collect();
             let is_mentioned = !sonames.is_empty() || (opens && self.0.contains(function));
             let is_linked_in = name == "libcudart" && self.static_runtime().is_some();
+            // A framework that has cuDNN for its kernels compiles only a few of its own.
+            let is_a_sideline = name == "libnvrtc" && self.0.contains("cudnnCreate");
             Some(Mention {
                 library: Library::of(name).filter(|_| is_mentioned)?,
                 sonames,
-                is_essential: is_essential && opens && !is_linked_in,
+                is_essential: is_essential && opens && !is_linked_in && !is_a_sideline,
             })
         };
         OPENED.into_iter().filter_map(mention).collect()

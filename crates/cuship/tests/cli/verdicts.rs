@@ -65,6 +65,28 @@ fn a_compiler_must_know_the_gpu_and_suit_the_driver() {
         &environment.run(1, "cuship doctor env --gpu A100 --driver 550"),
         &["NVRTC of CUDA 12.8", "needs driver 570"],
     );
+    environment.run(
+        0,
+        "lib env/lib/libnvrtc.so.12.8.93 'int nvrtcGetPTX() { return 0; } int nvrtcGetCUBIN() { return 0; }' -Wl,-soname,libnvrtc.so.12
+        module $S/pkg/n.so nvrtcGetCUBIN env/lib/libnvrtc.so.12 -Wl,-rpath,$PWD/env/lib; cuship doctor env --gpu A100 --driver 550",
+    );
+}
+
+#[test]
+fn a_library_that_is_only_looked_up_is_not_always_needed() {
+    let environment = Environment::new(
+        r#"lib $S/pkg/m.so 'void *dlopen(); char *name = "cublasCreate_v2"; void *f() { return dlopen(name, 2); }'
+        distribution pkg 1.0 'Requires-Dist: nvidia-cublas-cu12; extra == "cu12"' pkg/m.so"#,
+    );
+    assert_has(&environment.run(1, DOCTOR), &["needs libcublas.so.12"]);
+    environment.run(
+        0,
+        &format!("echo 'Requires-Dist: cuda-toolkit[cublas]==13.*; extra == \"cu13\"' >> $S/pkg-*/METADATA; {DOCTOR}"),
+    );
+    environment.run(
+        0,
+        &format!(r#"lib $S/pkg/m.so 'void *dlopen(); char *names[] = {{"libnvrtc.so.12", "cudnnCreate"}}; void *f() {{ return dlopen(*names, 2); }}'; {DOCTOR}"#),
+    );
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn a_desktop_cubin_on_a_jetson_is_uncertain() {
 fn optional_modules_and_alternatives_raise_no_alarm() {
     let scratch = built(
         "object core $(real 80 90); object hopper $(real 90a); object old $(real 80); object late $(real 100)
-        library $site/pkg/_core.abi3.so core.o; library $site/pkg/_fa3.abi3.so hopper.o
+        library $site/pkg/_core.abi3.so core.o; library $site/pkg/_fa3.abi3.so hopper.o; library $site/pkg/libexperts.so late.o
         library $site/ops/sm80/ops.so old.o; library $site/ops/sm100/ops.so late.o",
     );
     let [compat, doctor] = leads(&scratch, 0, "env --gpu L4 --driver 570");
