@@ -53,7 +53,8 @@ impl Codec {
 pub struct Unpacker {
     limit: u64,
     buffer: Vec<u8>,
-    zstd: zstd::bulk::Decompressor<'static>,
+    /// Made on first use. Making one asks the processor what it can do, which is slow in a virtual machine.
+    zstd: Option<zstd::bulk::Decompressor<'static>>,
 }
 
 impl Unpacker {
@@ -62,7 +63,7 @@ impl Unpacker {
         Self {
             limit,
             buffer: Vec::new(),
-            zstd: zstd::bulk::Decompressor::default(),
+            zstd: None,
         }
     }
 
@@ -99,7 +100,8 @@ impl Unpacker {
         self.make_room(codec, size)
             .map_err(|error| fail(ErrorKind::LimitExceeded, error.to_string()))?;
         let unpacked = if codec == Codec::Zstd {
-            self.zstd.decompress_to_buffer(packed, &mut self.buffer)
+            let zstd = self.zstd.get_or_insert_default();
+            zstd.decompress_to_buffer(packed, &mut self.buffer)
         } else {
             let size = size.try_into().unwrap_or(i32::MAX);
             lz4::block::decompress_to_buffer(packed, Some(size), &mut self.buffer)
