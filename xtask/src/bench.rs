@@ -68,10 +68,11 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
             ),
         ),
         (
-            "prune `torch` and `nvidia`, beside `cp -r`",
-            3,
+            "prune `torch` and `nvidia`, beside `cp -r` of the result",
+            5,
             "cuship prune $SITE/{torch,nvidia} --gpu H100 -o out".into(),
-            "mkdir out; cp -r $SITE/{torch,nvidia} out".into(),
+            "test -e site || cuship prune $SITE/{torch,nvidia} --gpu H100 -o site; cp -r site out"
+                .into(),
         ),
         (
             "prune the torch wheel, beside `wheel unpack` and `pack`",

@@ -74,7 +74,7 @@ fn main() -> Result<()> {
             install::toolkits(&sh)?;
             Ok(cmd!(
                 sh,
-                "cargo test --workspace --test cuda --test released -- --ignored"
+                "cargo test --workspace --test cli --test cuda --test released -- --ignored"
             )
             .run()?)
         }
