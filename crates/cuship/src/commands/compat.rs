@@ -12,8 +12,8 @@ use cuship_assess::compat::{self, FileReport, Report};
 use cuship_assess::coverage::{Answer, Cause, Support, Verdict};
 use cuship_assess::optional::Role;
 use cuship_base::{first_few, plural};
-use cuship_inventory::Depth;
 use cuship_inventory::gpus::describe_as;
+use cuship_inventory::{Depth, Unread};
 
 use super::{Outcome, answer};
 use crate::context::{self, Context, Inputs};
@@ -71,8 +71,10 @@ impl Args {
             lists_all: self.all || self.format == Format::Csv,
             is_csv: self.format == Format::Csv,
         };
-        let mut data = serde_json::json!(report);
-        data["unread"] = serde_json::json!(unread);
+        let data = Data {
+            report: &report,
+            unread: &unread,
+        };
         render::report(self.format, &data, |document| {
             if drivers.len() > 1 {
                 fleet::describe(document, &report, &names, &drivers)
@@ -87,6 +89,13 @@ impl Args {
             !report.answer.is_fine() || is_less_than_native,
         ))
     }
+}
+
+#[derive(serde::Serialize)]
+struct Data<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    unread: &'a [Unread],
 }
 
 struct View<'a> {
