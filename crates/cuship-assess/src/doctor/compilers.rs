@@ -1,6 +1,6 @@
 //! The compilers that programs use while they run, which must know the GPU and suit the driver.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -41,20 +41,7 @@ pub(crate) fn examine<'p>(
 ) -> Vec<Diagnosis> {
     let mut uses = assemblers(scene);
     uses.extend(nvvm(scene));
-    let of_libraries: Vec<_> = processes
-        .flat_map(|process| libraries(scene, process))
-        .collect();
-    // A package that can take cubins loads those. It may still ask for PTX elsewhere, as to find headers.
-    let takes_cubins: BTreeSet<_> = of_libraries
-        .iter()
-        .filter(|(_, used)| used.product != Product::Ptx)
-        .filter_map(|(package, used)| Some((package.clone()?, used.name)))
-        .collect();
-    uses.extend(of_libraries.into_iter().filter_map(|(package, used)| {
-        let has_cubins =
-            package.is_some_and(|package| takes_cubins.contains(&(package, used.name)));
-        (used.product != Product::Ptx || !has_cubins).then_some(used)
-    }));
+    uses.extend(processes.flat_map(|process| libraries(scene, process)));
     let (machine, mut problems) = (scene.machine, BTreeMap::new());
     for used in &uses {
         for &(gpu, driver) in targets {
@@ -194,8 +181,7 @@ fn release_of(library: &Found) -> Option<&'static Toolkit> {
     }
 }
 
-/// Each use with the package of its user.
-fn libraries(scene: &Scene, process: &Process) -> Vec<(Option<String>, Use)> {
+fn libraries(scene: &Scene, process: &Process) -> Vec<Use> {
     let mut uses = Vec::new();
     for file in process
         .files
@@ -210,6 +196,10 @@ fn libraries(scene: &Scene, process: &Process) -> Vec<(Option<String>, Use)> {
                 user.imports("nvrtcGetCUBIN"),
             ) {
                 ("libnvrtc", true, true) => ("NVRTC", Product::Either),
+                // A package that takes cubins may still ask for PTX elsewhere, as to find headers.
+                ("libnvrtc", true, false) if scene.python.mentions(&file.found.path, "etCUBIN") => {
+                    ("NVRTC", Product::Either)
+                }
                 ("libnvrtc", true, false) => ("NVRTC", Product::Ptx),
                 ("libnvrtc", false, true) => ("NVRTC", Product::Cubin),
                 ("libnvrtc", false, false) if !user.dynamic.needed.contains(&need.name) => {
@@ -229,13 +219,12 @@ fn libraries(scene: &Scene, process: &Process) -> Vec<(Option<String>, Use)> {
                 let toolkits = release_of(&process.files[index].found)
                     .into_iter()
                     .collect();
-                let used = Use {
+                uses.push(Use {
                     name,
                     user: file_name(&file.found.path).to_owned(),
                     toolkits,
                     product,
-                };
-                uses.push((scene.package_of(&file.found), used));
+                });
             }
         }
     }

@@ -133,6 +133,11 @@ impl<'p> Python<'p> {
         })
     }
 
+    /// Whether the package around a file has this text in its code.
+    pub(crate) fn mentions(&self, file: &Path, wanted: &str) -> bool {
+        top_in_site(file).is_some_and(|top| self.texts_under(top).any(|text| text.contains(wanted)))
+    }
+
     /// The sources whose path passes a test, and that load libraries and have this word.
     pub(crate) fn loaders_of(
         &self,

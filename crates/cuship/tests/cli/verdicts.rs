@@ -67,8 +67,7 @@ fn a_compiler_must_know_the_gpu_and_suit_the_driver() {
     );
     environment.run(
         0,
-        "lib env/lib/libnvrtc.so.12.8.93 'int nvrtcGetPTX() { return 0; } int nvrtcGetCUBIN() { return 0; }' -Wl,-soname,libnvrtc.so.12
-        module $S/pkg/n.so nvrtcGetCUBIN env/lib/libnvrtc.so.12 -Wl,-rpath,$PWD/env/lib; cuship doctor env --gpu A100 --driver 550",
+        "echo 'nvrtc.getCUBIN(program)' > $S/pkg/compiler.py; cuship doctor env --gpu A100 --driver 550",
     );
 }
 
