@@ -37,8 +37,9 @@ pub(crate) fn rewrite<'a>(
     object: &Object<'a>,
     pending: &mut Pending<'a>,
 ) -> Result<Option<Splice<'a>>, Error> {
-    let image =
-        Image::parse(object.data).filter(|image| object.cpu == Cpu::X86_64 && is_orderly(image));
+    let image = Image::parse(object.data).filter(|image| {
+        object.cpu == Cpu::X86_64 && is_orderly(image) && has_sound_debug_records(image)
+    });
     let Some((image, pointers)) = image
         .as_ref()
         .and_then(|image| Some((image, references::pointers(image)?)))
@@ -302,4 +303,16 @@ fn checksum(file: &Splice) -> u32 {
         sum = (sum & 0xffff) + (sum >> 16);
     }
     (sum + position as u64) as u32
+}
+
+/// Whether each debug record lies inside the file, so that its offset can follow it.
+fn has_sound_debug_records(image: &Image) -> bool {
+    let is_inside = |record: &pe::ImageDebugDirectory| {
+        let start = record.pointer_to_raw_data.get(LE) as usize;
+        start == 0 || start + record.size_of_data.get(LE) as usize <= image.data.len()
+    };
+    image
+        .bytes_at(image.table(pe::IMAGE_DIRECTORY_ENTRY_DEBUG))
+        .and_then(|table| object::slice_from_all_bytes(table).ok())
+        .is_some_and(|records| records.iter().all(is_inside))
 }

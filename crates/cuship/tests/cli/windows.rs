@@ -176,3 +176,14 @@ fn a_dll_that_a_module_needs_is_not_removed_or_passed_over() {
         &["m.pyd needs Part.dll"],
     );
 }
+
+#[test]
+fn a_debug_record_outside_the_file_holds_it_back() {
+    let scratch = with_dll("");
+    let mut bytes = scratch.read("k.dll");
+    // The record ends with its offset, just in front of what it describes.
+    let described = bytes.windows(4).position(|word| word == b"RSDS").unwrap();
+    bytes[described - 1] = 0x70;
+    scratch.write("k.dll", bytes);
+    scratch.ok("cuship prune k.dll --gpu H100 -o out.dll; cmp k.dll out.dll");
+}
