@@ -305,14 +305,20 @@ fn checksum(file: &Splice) -> u32 {
     (sum + position as u64) as u32
 }
 
-/// Whether each debug record lies inside the file, so that its offset can follow it.
+/// Whether each debug record lies beside their table in its section, as linkers put them. No rewrite touches it there.
 fn has_sound_debug_records(image: &Image) -> bool {
-    let is_inside = |record: &pe::ImageDebugDirectory| {
+    let addresses = image.table(pe::IMAGE_DIRECTORY_ENTRY_DEBUG);
+    let table = image.offset_of(addresses.start).unwrap_or_default();
+    let is_beside = |record: &pe::ImageDebugDirectory| {
         let start = record.pointer_to_raw_data.get(LE) as usize;
-        start == 0 || start + record.size_of_data.get(LE) as usize <= image.data.len()
+        let end = start + record.size_of_data.get(LE) as usize;
+        let mut sections = image.sections.iter().map(|section| &section.stored);
+        let is_in_section = sections
+            .any(|stored| stored.contains(&table) && stored.start <= start && end <= stored.end);
+        start == 0 || (is_in_section && (end <= table || table + addresses.len() <= start))
     };
     image
-        .bytes_at(image.table(pe::IMAGE_DIRECTORY_ENTRY_DEBUG))
+        .bytes_at(addresses.clone())
         .and_then(|table| object::slice_from_all_bytes(table).ok())
-        .is_some_and(|records| records.iter().all(is_inside))
+        .is_some_and(|records| records.iter().all(is_beside))
 }
