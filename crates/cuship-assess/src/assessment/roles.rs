@@ -92,12 +92,13 @@ pub(super) fn assign<'a>(files: &[DeviceFile<'a>], supports: &[Support]) -> Vec<
         let is_most = |kernels: u64| kernels * 2 > weights.missing + weights.blocked_jit;
         // Whoever built a package for this GPU also chose the copy of NVIDIA's library that it bundles.
         let is_bundled_by = |user: &DeviceFile| {
-            let cubins = user.coverage.codes();
             is_nvidias(cuship_base::file_name(&file.name))
                 && !is_nvidias(cuship_base::file_name(&user.file.name))
                 && user.package == *package
                 && user.file.size > file.size
-                && cubins
+                && user
+                    .coverage
+                    .codes()
                     .iter()
                     .any(|code| code.kind == Kind::Cubin && code.target.sm == support.gpu)
         };

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use cuship_inventory::libraries::Library;
-use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
+use pep440_rs::{Version, VersionSpecifiers};
 use regex::Regex;
 
 use crate::loader::root::Root;
@@ -59,13 +59,16 @@ fn glibc_of(tag: &str) -> Option<cuship_arch::Version> {
 impl Requirement {
     /// Whether it asks for a library's wheel for this major version of CUDA, or for that whole toolkit.
     fn brings(&self, library: &Library, cuda: u16) -> bool {
-        let names_release = |bound: &VersionSpecifier| {
-            !bound.operator().to_string().starts_with('<')
-                && bound.version().release()[0] == u64::from(cuda)
-        };
         let is_toolkit = self.name == "cuda-toolkit" && library.extra.is_some();
-        self.name == library.wheel_for(cuda)
-            || (is_toolkit && self.versions.iter().any(names_release))
+        self.name == library.wheel_for(cuda) || (is_toolkit && self.starts_at_major(cuda))
+    }
+
+    /// Whether one of its lower bounds has this major number.
+    fn starts_at_major(&self, major: u16) -> bool {
+        self.versions
+            .iter()
+            .filter(|bound| !bound.operator().to_string().starts_with('<'))
+            .any(|bound| bound.version().release()[0] == u64::from(major))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -114,13 +117,7 @@ impl Metadata {
                 .iter()
                 .filter(|requirement| requirement.brings(library, cuda))
             {
-                let mut lower_bounds = requirement
-                    .versions
-                    .iter()
-                    .filter(|bound| !bound.operator().to_string().starts_with('<'));
-                if is_only_one
-                    || lower_bounds.any(|bound| bound.version().release()[0] == u64::from(number))
-                {
+                if is_only_one || requirement.starts_at_major(number) {
                     numbers.push(number);
                 }
             }

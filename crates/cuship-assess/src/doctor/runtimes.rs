@@ -16,13 +16,17 @@ use crate::optional::family_of;
 
 pub(super) const OLD_DRIVER: &str = "CUDA driver version is insufficient for CUDA runtime version";
 
+fn oldest_driver(targets: &[Target]) -> Option<Driver> {
+    targets.iter().filter_map(|(_, driver)| *driver).min()
+}
+
 /// For files that use a runtime and have no device code, by which the assessment would judge them.
 pub(super) fn too_new<'p>(
     scene: &Scene,
     processes: impl Iterator<Item = &'p Process>,
     targets: &[Target],
 ) -> Option<Diagnosis> {
-    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let driver = oldest_driver(targets)?;
     // Of builds that differ only in their version of CUDA, the package picks one that suits.
     let mut oldest = BTreeMap::<String, (u16, &Found)>::new();
     for file in processes.flat_map(|process| &process.files) {
@@ -72,7 +76,7 @@ pub(super) fn minor_too_new<'p>(
     targets: &[Target],
 ) -> Option<Diagnosis> {
     const FIRST_COMPATIBLE: Version = Version(11, 0);
-    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let driver = oldest_driver(targets)?;
     let release = |name: &str| {
         let (_, version) = name.split_once(".so.")?;
         let version = version.parse().ok()?;
@@ -108,7 +112,7 @@ pub(super) fn function_too_new<'p>(
     processes: impl Iterator<Item = &'p Process>,
     targets: &[Target],
 ) -> Option<Diagnosis> {
-    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let driver = oldest_driver(targets)?;
     let mut imports = processes.flat_map(|process| {
         let binds_at_once = process.files[process.entry].found.object.is_python_module;
         process.files.iter().flat_map(move |file| {
@@ -144,7 +148,7 @@ pub(super) fn ptx_too_new<'p>(
     processes: impl Iterator<Item = &'p Process>,
     targets: &[Target],
 ) -> Option<Diagnosis> {
-    let driver = targets.iter().filter_map(|(_, driver)| *driver).min()?;
+    let driver = oldest_driver(targets)?;
     let (version, file) = processes
         .flat_map(|process| &process.files)
         .filter_map(|file| Some((file.found.object.ptx_as_text?, file)))
