@@ -160,19 +160,24 @@ impl Session {
             };
             Ok::<_, Failure>(request.send()?)
         };
-        let mut response = send()?;
-        if matches!(
-            response.status(),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-        ) && response.url().host() == self.base.host()
-        {
-            let mut state = lock(&self.state);
-            state.proofs.remove(scopes);
-            state.challenge = challenge_in(&response).or(state.challenge.take());
-            drop(state);
-            response = send()?;
-        }
-        succeeded(response, REGISTRY)
+        let response = match send() {
+            // The secret may have run out on its way to the token service.
+            Err(Failure::Unauthorized) => send(),
+            Ok(refusal)
+                if matches!(
+                    refusal.status(),
+                    StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+                ) && refusal.url().host() == self.base.host() =>
+            {
+                let mut state = lock(&self.state);
+                state.proofs.remove(scopes);
+                state.challenge = challenge_in(&refusal).or(state.challenge.take());
+                drop(state);
+                send()
+            }
+            first => first,
+        };
+        succeeded(response?, REGISTRY)
     }
 
     fn proof(&self, scopes: &[String]) -> Result<Proof, Failure> {

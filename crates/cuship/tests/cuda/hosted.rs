@@ -24,7 +24,13 @@ fn hosted(habit: &str) -> (Scratch, Server, Server) {
 #[test]
 #[ignore = "needs `cargo xtask test`"]
 fn the_habits_of_hosted_registries_change_nothing() {
-    for habit in ["no-location", "hiccup", "expiring", "throttle"] {
+    for habit in [
+        "no-location",
+        "hiccup",
+        "expiring",
+        "expiring-at-login",
+        "throttle",
+    ] {
         let (scratch, registry, proxy) = hosted(habit);
         let run = scratch.exits(
             0,

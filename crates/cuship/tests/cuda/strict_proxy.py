@@ -10,11 +10,19 @@ import json
 import pathlib
 import re
 import sys
+import tempfile
 import time
 import urllib.parse
 
 port, habit = int(sys.argv[1]), sys.argv[2]
 state = {"tokens": 0, "throttled": 0.0}
+
+
+def renew_password():
+    """In one step, since other requests and the credential helper read the file meanwhile."""
+    with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as renewed:
+        renewed.write("renewed")
+    pathlib.Path(renewed.name).replace("password")
 
 
 class Proxy(http.server.BaseHTTPRequestHandler):
@@ -30,6 +38,8 @@ class Proxy(http.server.BaseHTTPRequestHandler):
 
     def give_token(self, query):
         state["tokens"] += 1
+        if habit == "expiring-at-login":
+            renew_password()
         login = base64.b64encode(b"me:" + pathlib.Path("password").read_bytes().strip()).decode()
         if habit == "hiccup" and state["tokens"] == 1:
             return self.answer(503)
@@ -58,7 +68,7 @@ class Proxy(http.server.BaseHTTPRequestHandler):
             self.path = url.path
         if self.command == "GET" and "/blobs/" in url.path:
             if habit == "expiring":
-                pathlib.Path("password").write_text("renewed")
+                renew_password()
             if habit == "throttle":
                 state["throttled"] = state["throttled"] or time.monotonic()
                 if time.monotonic() < state["throttled"] + 3:
