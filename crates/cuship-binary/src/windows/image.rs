@@ -54,6 +54,13 @@ impl<'a> Image<'a> {
         std::ptr::from_ref(field).addr() - self.data.as_ptr().addr()
     }
 
+    /// Where the headers of the sections lie in the file.
+    pub(super) fn section_table(&self) -> Range<usize> {
+        let headers = self.file.section_table().iter().as_slice();
+        let start = headers.first().map_or(0, |first| self.place_of(first));
+        start..start + size_of_val(headers)
+    }
+
     pub(super) fn offset_of(&self, address: usize) -> Option<usize> {
         let section = self
             .sections

@@ -3,6 +3,7 @@
 mod image;
 mod references;
 mod rewrite;
+mod shape;
 
 pub(crate) use rewrite::rewrite;
 

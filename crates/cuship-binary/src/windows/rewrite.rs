@@ -4,13 +4,12 @@
 //! addresses stay, and the loader fills the rest with zeros. Contents that have outgrown their addresses
 //! go to a new section above all others.
 
-use std::ops::Range;
-
 use cuship_elf::Record;
 use object::{LittleEndian as LE, pe};
 
 use super::image::Image;
 use super::references;
+use super::shape::{end_of_sections, has_appended_data, has_blank_padding, is_as_linked, symbols};
 use crate::model::{Cpu, Object};
 use crate::pending::{Hold, Pending};
 use crate::splice::{Patches, Shifts, Splice};
@@ -37,9 +36,8 @@ pub(crate) fn rewrite<'a>(
     object: &Object<'a>,
     pending: &mut Pending<'a>,
 ) -> Result<Option<Splice<'a>>, Error> {
-    let image = Image::parse(object.data).filter(|image| {
-        object.cpu == Cpu::X86_64 && is_orderly(image) && has_sound_debug_records(image)
-    });
+    let image =
+        Image::parse(object.data).filter(|image| object.cpu == Cpu::X86_64 && is_as_linked(image));
     let Some((image, pointers)) = image
         .as_ref()
         .and_then(|image| Some((image, references::pointers(image)?)))
@@ -77,6 +75,9 @@ pub(crate) fn rewrite<'a>(
             packed.bytes.len() <= old.addresses.len() || writer.can_append(packed.bytes.len());
         match references::movable(image, section, &pointers) {
             Err(why) => pending.hold_section(index, why),
+            Ok(_) if !has_blank_padding(image, old) => {
+                pending.hold_section(index, Hold::UnsupportedLayout)
+            }
             Ok(_) if !has_room => pending.hold_section(index, Hold::NoRoom),
             Ok(pointers) => {
                 let start = writer.place(section.index - 1, packed.bytes)?;
@@ -98,82 +99,9 @@ pub(crate) fn rewrite<'a>(
     (!pending.is_empty()).then(|| writer.finish()).transpose()
 }
 
-fn end_of_sections(image: &Image) -> usize {
-    image
-        .sections
-        .iter()
-        .map(|section| section.stored.end)
-        .max()
-        .unwrap_or(0)
-}
-
-/// Whether its sections lie in the file as they do in memory, and may be moved there one by one.
-fn is_orderly(image: &Image) -> bool {
-    const PAGE: u32 = 4096;
-    let header = image.optional_header();
-    let (in_file, in_memory) = (
-        header.file_alignment.get(LE),
-        header.section_alignment.get(LE),
-    );
-    let stored: Vec<_> = image
-        .sections
-        .iter()
-        .map(|section| &section.stored)
-        .filter(|stored| !stored.is_empty())
-        .collect();
-    (512..=65536).contains(&in_file)
-        && in_file.is_power_of_two()
-        && in_memory >= PAGE
-        && in_memory.is_power_of_two()
-        && stored.windows(2).all(|pair| pair[0].end <= pair[1].start)
-        && stored.iter().all(|stored| {
-            (stored.start | stored.end).is_multiple_of(in_file as usize)
-                && stored.start >= header.size_of_headers.get(LE) as usize
-        })
-        && image
-            .sections
-            .windows(2)
-            .all(|pair| pair[0].addresses.end <= pair[1].addresses.start)
-}
-
-/// The table of symbols that MinGW leaves, with its strings.
-fn symbols(image: &Image) -> Option<Range<usize>> {
-    let header = &image.file.nt_headers().file_header;
-    let start =
-        Some(header.pointer_to_symbol_table.get(LE) as usize).filter(|&start| start != 0)?;
-    let strings = start + header.number_of_symbols.get(LE) as usize * pe::IMAGE_SIZEOF_SYMBOL;
-    Some(start..strings + u32::at(image.data, strings)? as usize)
-}
-
-fn has_appended_data(image: &Image) -> bool {
-    let signature = image.signature();
-    let end = if signature.is_empty() {
-        image.data.len()
-    } else {
-        signature.start
-    };
-    let known = symbols(image)
-        .filter(|symbols| symbols.start == end_of_sections(image))
-        .map_or(end_of_sections(image), |symbols| symbols.end);
-    (!signature.is_empty() && signature.end != image.data.len())
-        || image
-            .data
-            .get(known..end)
-            .is_none_or(|rest| rest.iter().any(|&byte| byte != 0))
-}
-
 impl<'a> Writer<'_, 'a> {
-    fn table_start(&self) -> usize {
-        self.image
-            .file
-            .section_table()
-            .iter()
-            .next()
-            .map_or(0, |first| self.image.place_of(first))
-    }
-
     fn can_append(&self, size: usize) -> bool {
-        let end = self.table_start() + self.headers.len() * HEADER_SIZE;
+        let end = self.image.section_table().start + self.headers.len() * HEADER_SIZE;
         let headers = self
             .image
             .data
@@ -213,7 +141,7 @@ impl<'a> Writer<'_, 'a> {
 
     /// Brings every offset into the file along.
     fn finish(mut self) -> Result<Splice<'a>, Error> {
-        let (image, table_start) = (self.image, self.table_start());
+        let (image, table_start) = (self.image, self.image.section_table().start);
         let (file_header, optional) = (
             &image.file.nt_headers().file_header,
             image.optional_header(),
@@ -272,11 +200,7 @@ impl<'a> Writer<'_, 'a> {
         self.appended
             .into_iter()
             .for_each(|contents| file.append(contents));
-        file.push(
-            &image.data[symbols(image)
-                .filter(|symbols| symbols.start == end_of_sections(image))
-                .unwrap_or_default()],
-        );
+        file.push(&image.data[symbols(image).unwrap_or_default()]);
         if optional.check_sum.get(LE) == 0 {
             return Ok(file);
         }
@@ -303,22 +227,4 @@ fn checksum(file: &Splice) -> u32 {
         sum = (sum & 0xffff) + (sum >> 16);
     }
     (sum + position as u64) as u32
-}
-
-/// Whether each debug record lies beside their table in its section, as linkers put them. No rewrite touches it there.
-fn has_sound_debug_records(image: &Image) -> bool {
-    let addresses = image.table(pe::IMAGE_DIRECTORY_ENTRY_DEBUG);
-    let table = image.offset_of(addresses.start).unwrap_or_default();
-    let is_beside = |record: &pe::ImageDebugDirectory| {
-        let start = record.pointer_to_raw_data.get(LE) as usize;
-        let end = start + record.size_of_data.get(LE) as usize;
-        let mut sections = image.sections.iter().map(|section| &section.stored);
-        let is_in_section = sections
-            .any(|stored| stored.contains(&table) && stored.start <= start && end <= stored.end);
-        start == 0 || (is_in_section && (end <= table || table + addresses.len() <= start))
-    };
-    image
-        .bytes_at(addresses.clone())
-        .and_then(|table| object::slice_from_all_bytes(table).ok())
-        .is_some_and(|records| records.iter().all(is_beside))
 }

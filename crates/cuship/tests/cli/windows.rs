@@ -92,6 +92,37 @@ fn what_the_program_refers_to_itself_stays() {
 }
 
 #[test]
+fn a_file_that_no_linker_would_make_stays() {
+    // Each is Python on the bytes `dll`, with `pe` at the signature and `fatbins` at the header of their section.
+    for (fault, damage) in [
+        (
+            "data in the padding",
+            "dll[word(fatbins + 20) + word(fatbins + 16) - 1] = 1",
+        ),
+        ("symbols among the sections", "dll[pe + 13] = 4"),
+        ("a wrong size of the image", "dll[pe + 82] += 1"),
+        (
+            "sections that overlap in memory",
+            "dll[fatbins + 8:fatbins + 12] = (word(fatbins + 8) + 4096).to_bytes(4, 'little')",
+        ),
+    ] {
+        let scratch = with_dll("-s");
+        scratch.write(
+            "damage.py",
+            &format!(
+                "dll = bytearray(open('k.dll', 'rb').read())
+word = lambda at: int.from_bytes(dll[at:at + 4], 'little')
+pe, fatbins = word(60), dll.index(b'.nv_fatb')
+{damage}
+open('k.dll', 'wb').write(dll)"
+            ),
+        );
+        let said = scratch.ok("python3 damage.py; cuship prune k.dll --gpu H100 -o out.dll");
+        assert!(said.contains("cannot patch"), "{fault}: {said}");
+    }
+}
+
+#[test]
 fn a_constant_that_looks_like_a_reference_holds_nothing() {
     let scratch = Scratch::new();
     // The operand of a `movabs` has the bytes of a `lea`.
