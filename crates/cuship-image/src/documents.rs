@@ -75,6 +75,11 @@ pub(crate) enum Hasher {
 }
 
 impl Hasher {
+    /// For all that cuship writes.
+    pub(crate) fn usual() -> Self {
+        Self::Sha256(Sha256::new())
+    }
+
     pub(crate) fn update(&mut self, data: &[u8]) {
         match self {
             Self::Sha256(hasher) => hasher.update(data),
@@ -104,7 +109,7 @@ impl Digest {
         if self.0.starts_with("sha512") {
             Hasher::Sha512(Sha512::new())
         } else {
-            Hasher::Sha256(Sha256::new())
+            Hasher::usual()
         }
     }
 

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
-use cuship_base::{Fault, Result};
+use cuship_base::{Fault, Progress, Result};
 use cuship_disk::{Shared, Staged};
 use cuship_package::Budget;
-use cuship_package::format::compression::Compression;
+use cuship_package::format::compression::{Compression, Contents};
 use cuship_package::format::tar::is_header;
 
-use crate::documents::Digest;
+use crate::documents::{Digest, Hasher};
 
 pub(crate) const PIECE_SIZE: usize = 1 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
@@ -64,7 +64,7 @@ pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Unpacks a stream within the limits. A second thread writes each piece and shows it to `inspect`,
+/// Unpacks a stream within the limits. Other threads show each piece to `inspect` and write it,
 /// since unpacking is the one step that cannot be spread over cores.
 pub(crate) fn spool(
     packed: impl Read,
@@ -85,11 +85,17 @@ pub(crate) fn spool(
     let mut stream = compression.decode_stream(counted)?;
     thread::scope(|scope| {
         let (sender, pieces) = mpsc::sync_channel::<Vec<u8>>(PIECES_IN_FLIGHT);
-        let writer = scope.spawn(|| {
+        let (to_writer, inspected) = mpsc::sync_channel(PIECES_IN_FLIGHT);
+        scope.spawn(move || {
             pieces.into_iter().try_for_each(|piece| {
                 inspect(&piece);
-                staged.file().write_all(&piece)
+                to_writer.send(piece)
             })
+        });
+        let writer = scope.spawn(|| {
+            inspected
+                .into_iter()
+                .try_for_each(|piece| staged.file().write_all(&piece))
         });
         let (mut reported, mut unpacked) = (0, 0);
         loop {
@@ -112,23 +118,63 @@ pub(crate) fn spool(
     Ok(staged.map()?.into())
 }
 
-/// Compresses a layer, and returns it with its diff id.
+/// Shows each piece to `inspect` on its way to `out`.
+struct Inspected<W, F> {
+    out: W,
+    inspect: F,
+}
+
+impl<W: Write, F: FnMut(&[u8])> Write for Inspected<W, F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.out.write(&bytes[..bytes.len().min(PIECE_SIZE)])?;
+        (self.inspect)(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+/// The digest of all that `write` sends to `out`.
+fn digest_of<W: Write>(
+    out: W,
+    write: impl FnOnce(&mut Inspected<W, &mut (dyn FnMut(&[u8]) + Send)>) -> io::Result<()>,
+) -> io::Result<Digest> {
+    let mut hasher = Hasher::usual();
+    write(&mut Inspected {
+        out,
+        inspect: &mut |piece| hasher.update(piece),
+    })?;
+    Ok(hasher.finish())
+}
+
+pub(crate) struct Packed {
+    pub blob: Staged,
+    pub digest: Digest,
+    pub diff_id: Digest,
+}
+
+/// Compresses a layer as it is made, so that its plain form never takes up the disk.
 pub(crate) fn pack(
-    plain: Shared,
+    plain: Contents,
     compression: Compression,
     scratch: &Path,
-    advance: impl Fn(u64),
-) -> Result<(Shared, Digest)> {
-    if compression == Compression::None {
-        let diff_id = Digest::of(&plain);
-        advance(plain.len() as u64);
-        return Ok((plain, diff_id));
-    }
-    let packed = Staged::new_in(scratch)?;
-    let diff_id = thread::scope(|scope| {
-        let hashing = scope.spawn(|| Digest::of(&plain));
-        compression.encode_with(&plain, packed.file(), ZSTD_LEVEL, advance)?;
-        Ok::<_, Fault>(join(hashing))
-    })?;
-    Ok((packed.map()?.into(), diff_id))
+    progress: &dyn Progress,
+) -> Result<Packed> {
+    let blob = Staged::ordinary_in(scratch)?;
+    let inspect = |piece: &[u8]| progress.advance(piece.len() as u64);
+    let counted: Contents = &|out| plain(&mut Inspected { out, inspect });
+    let (digest, diff_id) = thread::scope(|scope| {
+        let diff_id = scope.spawn(|| digest_of(io::sink(), |out| plain(out)));
+        let digest = digest_of(blob.file(), |out| {
+            compression.encode_with(counted, out, ZSTD_LEVEL)
+        });
+        (digest, join(diff_id))
+    });
+    Ok(Packed {
+        digest: digest?,
+        diff_id: diff_id?,
+        blob,
+    })
 }

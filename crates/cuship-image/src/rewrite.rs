@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use cuship_base::{Progress, Result, heaviest_first};
+use cuship_base::{Progress, Result, heaviest_first, lock};
 use cuship_disk::Shared;
-use cuship_package::format::compression::Compression;
+use cuship_package::format::compression::{Compression, Contents};
 use cuship_package::format::tar::TarEdit;
 use cuship_package::record::Listing;
 use cuship_package::{Changes, Edit, NOTE_NAME, View, Volume};
@@ -125,8 +125,9 @@ impl Rewriter<'_> {
             (self.warn)(LAZY_PULL_WARNING);
         }
         if !own_files.is_empty() {
+            let plain = own_layer::of(&own_files, &self.platform.files)?;
             let written = self.write(
-                own_layer::of(&own_files, &self.platform.files)?.into(),
+                &|out| out.write_all(&plain),
                 self.compression_for(Compression::Gzip),
             )?;
             manifest.layers.push(Descriptor::new(
@@ -263,17 +264,13 @@ impl Rewriter<'_> {
                 },
             )
         };
-        let plain = match edits.is_empty() {
-            true => stored.tar()?.bytes(),
-            false => stored
-                .tar()?
-                .write_plain(
-                    &edits.iter().map(for_tar).collect(),
-                    &BTreeMap::new(),
-                    &self.platform.scratch,
-                )?
-                .map()?
-                .into(),
+        let (tar, edits) = (
+            stored.tar()?,
+            BTreeMap::from_iter(edits.iter().map(for_tar)),
+        );
+        let plain: Contents = &|out| match edits.is_empty() {
+            true => out.write_all(&tar.bytes()),
+            false => tar.write_plain(&edits, &BTreeMap::new(), out),
         };
         let written = self.write(plain, compression)?;
         cache.inspect(|cache| cache.put(&key, &written));
@@ -281,14 +278,13 @@ impl Rewriter<'_> {
     }
 
     /// A registry gets the layer at once, while others are still being compressed.
-    fn write(&self, plain: Shared, compression: Compression) -> Result<Written> {
-        let (blob, diff_id) = layer::pack(plain, compression, &self.platform.scratch, |bytes| {
-            self.progress.advance(bytes)
-        })?;
+    fn write(&self, plain: Contents, compression: Compression) -> Result<Written> {
+        let packed = layer::pack(plain, compression, &self.platform.scratch, self.progress)?;
+        let blob = Shared::from(packed.blob.map()?);
         let written = Written {
-            digest: Digest::of(&blob),
+            digest: packed.digest,
             size: blob.len() as u64,
-            diff_id,
+            diff_id: packed.diff_id,
             compression,
         };
         match self.sink {
@@ -296,7 +292,11 @@ impl Rewriter<'_> {
             Sink::Registry(repository) => repository
                 .upload(written.digest.as_str(), &blob)
                 .map_err(|fault| fault.within(format!("cannot push {}", written.digest)))?,
-            Sink::Layout(_) | Sink::Archive(_) => self.source.remember(&written.digest, blob),
+            Sink::Layout(_, new_layers) => {
+                lock(new_layers).insert(written.digest.clone(), packed.blob);
+                self.source.remember(&written.digest, blob);
+            }
+            Sink::Archive(_) => self.source.remember(&written.digest, blob),
         }
         Ok(written)
     }

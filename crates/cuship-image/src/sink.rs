@@ -1,12 +1,13 @@
 //! Writing an image to any kind of store. Blobs go first, and what names the image goes last, so that
 //! a run that fails or is killed leaves every name as it was.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use cuship_base::{Fault, Progress, Result};
+use cuship_base::{Fault, Progress, Result, lock};
 use cuship_disk::attributes::{Attributes, Node, Transfer};
 use cuship_disk::{Mapped, Staged, Warnings, edit_shared, partial, paths};
 use cuship_package::Kind;
@@ -24,8 +25,11 @@ use crate::source::Source;
 const LAYOUT_VERSION: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 const BUFFER_SIZE: usize = 1 << 20;
 
+type NewLayers = HashMap<Digest, Staged>;
+
 pub(crate) enum Sink {
-    Layout(PathBuf),
+    /// With the layers that were made for it, which need only their names.
+    Layout(PathBuf, Mutex<NewLayers>),
     Archive(PathBuf),
     Registry(Box<Repository>),
 }
@@ -76,7 +80,7 @@ impl Sink {
     /// Logs in at once, so that a wrong password costs no download.
     pub(crate) fn open(location: &Location, options: &ImageOptions) -> Result<Self> {
         Ok(match &location.store {
-            Store::Layout(directory) => Self::Layout(directory.clone()),
+            Store::Layout(directory) => Self::Layout(directory.clone(), Mutex::default()),
             Store::Archive(path) => Self::Archive(path.clone()),
             Store::Registry(reference) => Self::Registry(Box::new(Repository::connect(
                 reference,
@@ -88,7 +92,7 @@ impl Sink {
 
     pub(crate) fn has(&self, digest: &Digest) -> Result<bool> {
         match self {
-            Self::Layout(directory) => Ok(has_blob(directory, digest)),
+            Self::Layout(directory, _) => Ok(has_blob(directory, digest)),
             Self::Archive(_) => Ok(false),
             Self::Registry(repository) => repository.has(digest.as_str()),
         }
@@ -98,13 +102,13 @@ impl Sink {
         let mut blobs = Vec::new();
         reachable(delivery.source, &delivery.new, &mut blobs, 0)?;
         match self {
-            Self::Layout(directory) => {
+            Self::Layout(directory, new_layers) => {
                 let is_new = !directory.exists();
                 fs::create_dir_all(directory)?;
                 // Runs take turns, since one may remove a blob that the other has just counted on. Some file systems have no locks.
                 let turn = fs::File::open(directory)?;
                 let _ = turn.lock();
-                let result = delivery.write_layout(directory, &blobs);
+                let result = delivery.write_layout(directory, &blobs, &mut lock(new_layers));
                 if result.is_err() && is_new && !directory.join(LAYOUT_INDEX).exists() {
                     let _ = fs::remove_dir_all(directory);
                 }
@@ -180,7 +184,12 @@ impl Delivery<'_> {
         Ok(())
     }
 
-    fn write_layout(&self, directory: &Path, blobs: &[Descriptor]) -> Result<()> {
+    fn write_layout(
+        &self,
+        directory: &Path,
+        blobs: &[Descriptor],
+        new_layers: &mut NewLayers,
+    ) -> Result<()> {
         partial::sweep(directory);
         if !directory.join(LAYOUT_MARKER).exists() {
             Staged::write(&directory.join(LAYOUT_MARKER), LAYOUT_VERSION)?;
@@ -192,6 +201,13 @@ impl Delivery<'_> {
             }
             fs::create_dir_all(paths::parent(&path))?;
             partial::sweep(paths::parent(&path));
+            // This fails if the blobs are on another file system than their layout.
+            let is_moved = new_layers
+                .remove(&blob.digest)
+                .is_some_and(|layer| layer.rename_to(&path).is_ok());
+            if is_moved {
+                continue;
+            }
             let staged = Staged::ordinary_in(paths::parent(&path))?;
             staged.file().write_all(&self.source.blob(blob)?)?;
             staged.rename_to(&path)?;
@@ -337,7 +353,8 @@ impl Delivery<'_> {
             kind.filter(|kind| *kind != Kind::Tarball(Compression::None))
         {
             let packed = Staged::ordinary_in(directory)?;
-            compression.encode(&staged.map()?, packed.file())?;
+            let plain = staged.map()?;
+            compression.encode(&|out| out.write_all(&plain), packed.file())?;
             staged = packed;
         }
         if !self.in_place {

@@ -1,13 +1,14 @@
 //! The compression around a tar file or a single file.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::path::Path;
 
 use cuship_base::Result;
 use cuship_disk::{Shared, Staged};
+use flate2::CrcWriter;
 use flate2::bufread::GzDecoder;
 
-use crate::format::deflate;
+use crate::format::deflate::{Deflater, Effort};
 use crate::limits::Budget;
 use crate::volume::HEAD_SIZE;
 
@@ -19,7 +20,7 @@ const ZSTD_LEVEL: i32 = 12;
 const ZSTD_WINDOW_LOG: u32 = 31;
 /// Each thread of xz or zstd takes memory of its own.
 const MOST_THREADS: usize = 8;
-const PROGRESS_STEP: usize = 16 << 20;
+const BUFFER_SIZE: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Compression {
@@ -82,32 +83,38 @@ impl Compression {
         })
     }
 
-    pub fn encode(self, data: &[u8], out: impl Write) -> io::Result<()> {
-        self.encode_with(data, out, ZSTD_LEVEL, |_| {})
+    /// Compresses all that `contents` writes.
+    pub fn encode(self, contents: Contents, out: impl Write + Send) -> io::Result<()> {
+        self.encode_with(contents, out, ZSTD_LEVEL)
     }
 
-    /// Reports its progress through `data`, for gzip and zstd.
     pub fn encode_with(
         self,
-        data: &[u8],
-        mut out: impl Write,
+        contents: Contents,
+        mut out: impl Write + Send,
         zstd_level: i32,
-        advance: impl Fn(u64),
     ) -> io::Result<()> {
         let threads = rayon::current_num_threads().min(MOST_THREADS) as u32;
         match self {
-            Self::None => out.write_all(data),
+            Self::None => {
+                let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
+                contents(&mut out).and_then(|()| out.flush())
+            }
             Self::Gzip => {
                 out.write_all(&GZIP_HEADER)?;
-                deflate::write(data, &mut out, advance)?;
-                out.write_all(&crc32fast::hash(data).to_le_bytes())?;
+                let mut encoder = CrcWriter::new(Deflater::new(out, Effort::Quick));
+                contents(&mut encoder)?;
                 // gzip stores the size modulo 4 GiB.
-                out.write_all(&(data.len() as u32).to_le_bytes())
+                let trailer = [encoder.crc().sum(), encoder.crc().amount()].map(u32::to_le_bytes);
+                encoder
+                    .into_inner()
+                    .finish()?
+                    .write_all(trailer.as_flattened())
             }
             // On one thread, since some readers stop after the first of several bzip2 streams.
             Self::Bzip2 => {
                 let mut encoder = bzip2::write::BzEncoder::new(out, bzip2::Compression::best());
-                encoder.write_all(data).and_then(|()| encoder.try_finish())
+                contents(&mut encoder).and_then(|()| encoder.try_finish())
             }
             Self::Xz => {
                 let stream = liblzma::stream::MtStreamBuilder::new()
@@ -116,21 +123,20 @@ impl Compression {
                     .check(liblzma::stream::Check::Crc64)
                     .encoder()?;
                 let mut encoder = liblzma::write::XzEncoder::new_stream(out, stream);
-                encoder.write_all(data).and_then(|()| encoder.try_finish())
+                contents(&mut encoder).and_then(|()| encoder.try_finish())
             }
             Self::Zstd => {
                 let mut encoder = zstd::Encoder::new(out, zstd_level)?;
                 encoder.multithread(threads)?;
                 encoder.include_checksum(true)?;
-                for piece in data.chunks(PROGRESS_STEP) {
-                    encoder.write_all(piece)?;
-                    advance(piece.len() as u64);
-                }
-                encoder.do_finish()
+                contents(&mut encoder).and_then(|()| encoder.do_finish())
             }
         }
     }
 }
+
+/// Writes the same bytes each time that it is called, so that they need not be stored.
+pub type Contents<'c> = &'c (dyn Fn(&mut dyn Write) -> io::Result<()> + Sync);
 
 /// Reads gzip streams one after another, and like gzip ignores zeros after the last.
 struct PaddedGzip<'d>(GzDecoder<&'d [u8]>);

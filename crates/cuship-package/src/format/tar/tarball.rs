@@ -8,7 +8,6 @@ use cuship_disk::{Shared, Staged};
 
 use super::read::Tar;
 use super::write::TarEdit;
-use crate::format::compression::Compression;
 use crate::volume::{Edit, Entry};
 
 pub(crate) struct Tarball {
@@ -86,12 +85,11 @@ impl Tarball {
                 by_place.insert(place, edit.clone());
             }
         }
-        let plain = self.tar.write_plain(&by_place, added, scratch)?;
-        if self.tar.compression == Compression::None {
-            return Ok(plain);
-        }
         let packed = Staged::new_in(scratch)?;
-        self.tar.compression.encode(&plain.map()?, packed.file())?;
+        self.tar.compression.encode(
+            &|out| self.tar.write_plain(&by_place, added, out),
+            packed.file(),
+        )?;
         Ok(packed)
     }
 }

@@ -1,16 +1,14 @@
 //! Writing a tar file again. Untouched entries keep their very bytes.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
-use cuship_disk::{Shared, Staged};
+use cuship_disk::Shared;
 
 use super::read::{Tar, TarEntry};
 use super::sparse::{self, BLOCK_SIZE};
 use crate::volume::EntryKind;
-
-const BUFFER_SIZE: usize = 1 << 20;
 
 /// What becomes of one entry.
 #[derive(Clone)]
@@ -45,10 +43,9 @@ impl Tar {
         &self,
         edits: &BTreeMap<usize, TarEdit>,
         added: &BTreeMap<PathBuf, Shared>,
-        scratch: &Path,
-    ) -> io::Result<Staged> {
-        let plain = Staged::new_in(scratch)?;
-        let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, plain.file()));
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let mut builder = tar::Builder::new(out);
         // A hard link must come after its target.
         let mut order: Vec<usize> = (0..self.entries.len()).collect();
         order.sort_by_key(|&index| match edits.get(&index) {
@@ -82,8 +79,7 @@ impl Tar {
         for (name, contents) in added {
             self.append_new(&mut builder, name, contents)?;
         }
-        builder.into_inner()?.flush()?;
-        Ok(plain)
+        builder.finish()
     }
 
     /// All but the contents that an entry would share with a hard link to it.

@@ -10,8 +10,9 @@ use std::os::unix::fs::FileExt;
 use cuship_disk::Shared;
 
 use super::{DEFLATED, Entry, STORED, UTF8_NAME};
-use crate::format::deflate;
+use crate::format::deflate::{Deflater, Effort};
 
+const PROGRESS_STEP: usize = 1 << 20;
 const LOCAL_HEADER_SIGNATURE: u32 = 0x0403_4b50;
 const CENTRAL_HEADER_SIGNATURE: u32 = 0x0201_4b50;
 const END_SIGNATURE: u32 = 0x0605_4b50;
@@ -225,8 +226,12 @@ impl<'f> Writer<'f> {
         };
         let draft = header.local();
         self.out.write_all(&draft)?;
-        deflate::write(contents, &mut self.out, advance)?;
-        self.out.flush()?;
+        let mut deflater = Deflater::new(&mut self.out, Effort::Usual);
+        for piece in contents.chunks(PROGRESS_STEP) {
+            deflater.write_all(piece)?;
+            advance(piece.len() as u64);
+        }
+        deflater.finish()?.flush()?;
         header.compressed_size = self.out.stream_position()? - header.offset - draft.len() as u64;
         self.out
             .get_ref()
