@@ -153,7 +153,7 @@ impl Policy {
         self.usage
             .iter()
             .filter(|_| self.caution != Caution::Force)
-            .try_for_each(Usage::validate)
+            .try_for_each(|usage| usage.validate(self.spares.is_some()))
     }
 
     /// The version specification for conda's `__cuda_arch` that describes the kept GPUs, if one does.

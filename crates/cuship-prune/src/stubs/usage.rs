@@ -31,6 +31,8 @@ pub struct Usage {
     /// Why a recording is no guide, with its path.
     faults: Vec<(String, String)>,
     has_recording: bool,
+    /// The files that are no recording and tell of no fetch.
+    blank: Vec<PathBuf>,
 }
 
 /// What one of NVIDIA's libraries is a part of: `libcudnn` for `libcudnn_ops.so.9`.
@@ -62,6 +64,8 @@ impl Usage {
                     &path.display().to_string(),
                     Recording::parse(&text).at(path)?,
                 );
+            } else if fetched.is_empty() {
+                usage.blank.push(path.clone());
             }
             for (name, id) in fetched {
                 usage.add_used(name, Some(id));
@@ -118,7 +122,12 @@ impl Usage {
     }
 
     /// An error if a recording is incomplete, or is of a command that failed or used no GPU.
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self, has_store: bool) -> Result<(), Error> {
+        // A log may well be of a run that fetched nothing. But without a store, a recording that is passed over costs a run.
+        if let Some(path) = self.blank.first().filter(|_| !has_store) {
+            let why = "it is not a recording from `cuship record`, nor a log that tells of a fetch";
+            return Err(invalid(why)).at(path);
+        }
         match self.faults.first() {
             Some((path, why)) => Err(invalid(format!(
                 "refused, since {why} (--force uses it all the same)"

@@ -168,6 +168,17 @@ fn the_cache_is_private_and_bounded() {
 }
 
 #[test]
+fn a_file_that_is_no_recording_is_passed_over_only_with_a_store() {
+    let scratch = pruned();
+    for text in ["", "Epoch 1: loss 0.3"] {
+        scratch.write("other", text);
+        let prune = "cuship prune env --usage usage.json --usage other -n";
+        assert_has(&scratch.refused(prune), &["other", "not a recording"]);
+        scratch.ok(&format!("{prune} --spare new"));
+    }
+}
+
+#[test]
 fn a_log_of_fetches_adds_to_a_recording() {
     let scratch = pruned();
     scratch.ok(&format!(
