@@ -227,7 +227,7 @@ fn bias(cpu: Cpu, kind: u32, in_code: bool) -> Option<i64> {
 /// `None` if every edit had to be held.
 pub(crate) fn rewrite<'a>(
     object: &Object<'a>,
-    elf: &Elf<'a>,
+    mut elf: Elf<'a>,
     pending: &mut Pending<'a>,
 ) -> Result<Option<Splice<'a>>, Error> {
     let section_table = elf.header.shoff as usize
@@ -236,7 +236,7 @@ pub(crate) fn rewrite<'a>(
     if !elf.segments.is_empty()
         || !are_disjoint(
             contents
-                .chain([0..elf::Header::SIZE, section_table])
+                .chain([0..elf::Header::SIZE, section_table.clone()])
                 .collect(),
         )
     {
@@ -246,7 +246,7 @@ pub(crate) fn rewrite<'a>(
     let mut resized = Vec::new();
     for index in pending.touched_sections().collect::<Vec<_>>() {
         let section = &object.sections[index];
-        let Some(references) = References::find(elf, object.cpu, section) else {
+        let Some(references) = References::find(&elf, object.cpu, section) else {
             pending.hold_section(index, Hold::UnsupportedLayout);
             continue;
         };
@@ -269,17 +269,17 @@ pub(crate) fn rewrite<'a>(
 
     resized.sort_by_key(|(section, _)| section.offset);
     let mut shifts = Shifts::default();
-    let mut headers = elf.sections.clone();
     for (section, size) in resized {
         shifts.resize(section.offset..section.end(), size);
-        headers[section.index].size = size as u64;
+        elf.sections[section.index].size = size as u64;
     }
-    for header in &mut headers {
+    let mut table = Vec::with_capacity(section_table.len());
+    for header in &mut elf.sections {
         header.offset = shifts.map(header.offset as usize) as u64;
+        table.extend_from_slice(header.bytes());
     }
-    let table: Vec<u8> = headers.iter().flat_map(Record::bytes).copied().collect();
-    let shoff = shifts.map(elf.header.shoff as usize) as u64;
-    patches.set(elf.header.shoff as usize, &table)?;
+    let shoff = shifts.map(section_table.start) as u64;
+    patches.replace(section_table, table.into())?;
     patches.set(
         0,
         elf::Header {

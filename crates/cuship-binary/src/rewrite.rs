@@ -97,7 +97,7 @@ fn rewrite_object<'a>(object: &Object<'a>, pending: &mut Pending<'a>) -> Result<
             )
         }
         Format::Windows => crate::windows::rewrite(object, pending)?,
-        Format::Object => relocatable::rewrite(object, &Elf::parse(object.data)?, pending)?,
+        Format::Object => relocatable::rewrite(object, Elf::parse(object.data)?, pending)?,
         _ => linked::rewrite(object, &Elf::parse(object.data)?, pending)?,
     };
     Ok(rewritten.unwrap_or_else(|| object.data.into()))

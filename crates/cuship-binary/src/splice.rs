@@ -43,6 +43,10 @@ impl<'a> Splice<'a> {
         self.pieces.iter().map(|piece| &piece[..])
     }
 
+    pub(crate) fn into_pieces(self) -> Vec<Cow<'a, [u8]>> {
+        self.pieces
+    }
+
     pub(crate) fn push_zeros(&mut self, count: usize) {
         static ZEROS: [u8; 4096] = [0; 4096];
         for start in (0..count).step_by(ZEROS.len()) {

@@ -222,7 +222,7 @@ impl Drafter<'_> {
             let proof = Proof::Images(plan.promise(binary, self.options.max_image_size));
             draft
                 .passes
-                .push(Pass::new(&rewritten.bytes, binary.data, spooled, proof));
+                .push(Pass::new(rewritten.bytes, binary.data, spooled, proof));
         }
         let mut report = FileReport::new(&plan, draft.size_after, self.policy);
         if let Some((additions, queue)) = additions.as_ref().zip(self.queue) {
@@ -260,7 +260,7 @@ fn strip(seen: &Seen, original: &Elf, draft: &mut Draft) -> Result<()> {
             draft.stripped = (data.len() as u64).saturating_sub(draft.size_after);
             draft
                 .passes
-                .push(Pass::new(&bytes, data, [], Proof::Stripped));
+                .push(Pass::new(bytes, data, [], Proof::Stripped));
         }
     }
     Ok(())
@@ -280,11 +280,8 @@ fn strip_loose_image(seen: &Seen, draft: &mut Draft) {
     {
         draft.size_after = bytes.len() as u64;
         draft.stripped = seen.file.size - draft.size_after;
-        draft.passes.push(Pass::new(
-            &bytes.into(),
-            seen.data,
-            [],
-            Proof::StrippedImage,
-        ));
+        draft
+            .passes
+            .push(Pass::new(bytes.into(), seen.data, [], Proof::StrippedImage));
     }
 }

@@ -31,7 +31,7 @@ fn sources<'s>(old: &'s [u8], spooled: &'s [Shared]) -> Vec<&'s [u8]> {
 
 impl Pass {
     pub(super) fn new<'s>(
-        new: &Splice,
+        new: Splice,
         old: &[u8],
         spooled: impl IntoIterator<Item = &'s Shared>,
         proof: Proof,
