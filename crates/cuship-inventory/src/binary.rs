@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use crate::file::{Contents, Fatbin, File, Function, Image, LARGEST_SIZE, Object, Section};
 use crate::names::Names;
 use crate::options::{Depth, ReadOptions};
-use crate::parts;
+use crate::{parts, release};
 
 impl File {
     /// Only what the dynamic loader reads of it.
@@ -73,10 +73,12 @@ impl File {
             }
         };
         let file = Self::of_linkage(binary, path, options);
+        let cuda_major = release::cuda_major(binary, &file.needed, options);
         let amd_code = binary.objects.iter().flat_map(|object| &object.amd_code);
         Self {
             amd_bytes: amd_code.map(|code| code.size).sum(),
-            cuda_major: cuda_major(binary, &file.needed, options),
+            cuda_major,
+            later_cubins: release::later_cubins(binary, cuda_major, options),
             objects: binary.objects.par_iter().map(object).collect(),
             ..file
         }
@@ -290,41 +292,6 @@ fn often_lacks_cubins(binary: &Binary, gpus: &[Sm]) -> bool {
         }
     }
     lacking.0 * ONE_IN > all.0 || lacking.1 * ONE_IN > all.1
-}
-
-/// The CUDA release that built a binary: its runtime's, or else the newest among a few small images.
-fn cuda_major(binary: &Binary, needed: &[String], options: &ReadOptions) -> Option<u16> {
-    const SAMPLES: usize = 8;
-    binary.fatbins().next()?;
-    if binary.format == Format::Pack {
-        #[derive(serde::Deserialize)]
-        struct Index {
-            toolkit: cuship_arch::Version,
-        }
-        let index: Index = cuship_pack::Pack::parse(binary.data).ok()?.index().ok()?;
-        return Some(index.toolkit.0);
-    }
-    if let Some(major) = needed
-        .iter()
-        .filter(|name| name.starts_with("libcudart"))
-        .find_map(|name| crate::libraries::major(name))
-    {
-        return Some(major);
-    }
-    // The bare cubins in a host file are often built by another release, and only some are loaded.
-    let mut cubins: Vec<_> = binary
-        .fatbins()
-        .filter(|(_, fatbin)| !fatbin.is_bare() || binary.format == Format::Cubin)
-        .flat_map(|(_, fatbin)| &fatbin.entries)
-        .filter(|entry| entry.code.kind == Kind::Cubin && entry.is_readable())
-        .collect();
-    cubins.sort_by_key(|entry| entry.unpacked_size());
-    let mut unpacker = Unpacker::new(options.max_image_size);
-    let releases = cubins
-        .iter()
-        .take(SAMPLES)
-        .filter_map(|entry| cuship_fatbin::cubin::toolkit(unpacker.unpack(entry).ok()?));
-    releases.map(|release| release.0).max()
 }
 
 /// What the host's side of an object says.

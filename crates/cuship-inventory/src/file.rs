@@ -35,6 +35,9 @@ pub struct File {
     /// The major number of the CUDA release that built it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cuda_major: Option<u16>,
+    /// The architectures whose cubins are of a later major release than that, as after `precompile`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_cubins: Vec<(cuship_arch::Sm, u16)>,
     /// The name by which other linked files ask for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soname: Option<String>,

@@ -18,6 +18,7 @@ mod options;
 pub mod parts;
 mod patterns;
 mod reader;
+mod release;
 mod saved;
 mod source;
 pub mod symbol;

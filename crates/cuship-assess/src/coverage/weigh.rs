@@ -46,6 +46,7 @@ pub struct Coverage {
     link_ptx_bytes: u64,
     cpu: Cpu,
     cuda_major: Option<u16>,
+    later_cubins: Vec<(Sm, u16)>,
 }
 
 impl Build {
@@ -114,6 +115,7 @@ impl Coverage {
         /// About what PyTorch's kernels take.
         const BYTES_PER_KERNEL: u64 = 16 << 10;
         let mut coverage = Self::new(file.cpu, file.cuda_major);
+        coverage.later_cubins.clone_from(&file.later_cubins);
         let is_loaded = file.loading_rule();
         for placed in file
             .fatbins()
@@ -159,6 +161,7 @@ impl Coverage {
             link_ptx_bytes: 0,
             cpu,
             cuda_major,
+            later_cubins: Vec::new(),
         }
     }
 
@@ -171,6 +174,7 @@ impl Coverage {
         self.link_inputs.extend_from_slice(&other.link_inputs);
         self.link_ptx_bytes += other.link_ptx_bytes;
         self.cuda_major = self.cuda_major.max(other.cuda_major);
+        self.later_cubins.extend_from_slice(&other.later_cubins);
         if self.cpu == Cpu::Other {
             self.cpu = other.cpu;
         }
@@ -285,15 +289,34 @@ impl Coverage {
         lacking as f64 / (served + lacking).max(1) as f64
     }
 
+    /// The major release of CUDA that a cubin is known to be of, which may be later than its file's.
+    fn release_of(&self, image: Image) -> Option<u16> {
+        let sm = image.code.target.sm;
+        // CUDA 13 gave older GPUs the cubin format that came with Blackwell.
+        let by_format = (image.version == Version(1, 8) && sm < Sm(100)).then_some(13);
+        let by_sample = self
+            .later_cubins
+            .iter()
+            .filter(|(later, _)| *later == sm)
+            .map(|(_, major)| *major);
+        by_sample
+            .chain(by_format)
+            .max()
+            .filter(|_| image.code.kind == Kind::Cubin)
+    }
+
     fn needs(&self, image: Image, codec: Codec, gpu: Sm) -> Vec<Need> {
         let by_gpu = Driver::for_gpu(gpu).map(|driver| Need {
             driver,
             cause: Cause::Gpu(gpu),
         });
-        let by_release = self.cuda_major.map(|major| Need {
-            driver: Driver::for_cuda_major(major),
-            cause: Cause::CudaMajor(major),
-        });
+        let by_release = self
+            .cuda_major
+            .max(self.release_of(image))
+            .map(|major| Need {
+                driver: Driver::for_cuda_major(major),
+                cause: Cause::CudaMajor(major),
+            });
         let by_ptx = Need {
             driver: Driver::for_ptx(image.version),
             cause: Cause::Ptx(image.version),
@@ -305,17 +328,6 @@ impl Coverage {
         let mut needs: Vec<Need> = by_gpu.into_iter().chain(by_release).collect();
         if image.code.kind == Kind::Ptx {
             needs.push(by_ptx);
-        }
-        // CUDA 13 gave older GPUs the cubin format that came with Blackwell.
-        if image.code.kind == Kind::Cubin
-            && image.version == Version(1, 8)
-            && image.code.target.sm < Sm(100)
-            && self.cuda_major < Some(13)
-        {
-            needs.push(Need {
-                driver: Driver::for_cuda_major(13),
-                cause: Cause::CudaMajor(13),
-            });
         }
         // nvJitLink, not the driver, unpacks LTO-IR.
         if codec == Codec::Zstd && image.code.kind != Kind::LtoIr {

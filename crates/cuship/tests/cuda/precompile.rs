@@ -120,6 +120,21 @@ fn the_oldest_driver_rises_only_if_that_is_allowed() {
 
 #[test]
 #[ignore = "needs `cargo xtask test`"]
+fn a_cubin_needs_the_driver_of_its_own_release() {
+    let scratch = with_library();
+    scratch.ok(&format!(
+        "cuship precompile lib.so --gpu A100 {PTXAS12} -o fast.so; patchelf --add-needed libcudart.so.11.0 fast.so"
+    ));
+    let compat = "cuship compat fast.so --gpu A100 --driver";
+    assert_has(
+        &scratch.exits(1, &format!("{compat} 470")).out,
+        &["CUDA 12", "525"],
+    );
+    scratch.ok(&format!("{compat} 525"));
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test`"]
 fn each_module_is_compiled_once_and_no_program_of_the_input_runs() {
     let scratch = with_library();
     scratch.write(
