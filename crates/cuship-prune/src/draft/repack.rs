@@ -85,6 +85,7 @@ pub(super) fn repack(
         let bytes = entry
             .repack(stripped.as_deref().unwrap_or(image), codec, level)
             .map_err(locate)?;
+        options.progress.advance(entry.bytes.len() as u64);
         if wish != Wish::AtAnySize && bytes.len() >= entry.bytes.len() {
             return Ok(None);
         }
