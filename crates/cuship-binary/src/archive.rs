@@ -4,9 +4,10 @@
 //! the offset of their header, so a rewrite keeps every member, name and symbol in order, and
 //! changes only sizes and those offsets.
 
-use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use crate::{Error, Splice};
 
@@ -143,7 +144,7 @@ fn name(field: &[u8], body: &[u8], long_names: &[u8]) -> Option<(String, usize)>
 
 /// The archive with new contents for its files, one for each, in order.
 pub(crate) fn rebuild<'a>(data: &'a [u8], files: Vec<Splice<'a>>) -> Result<Splice<'a>, Error> {
-    rebuild_and_rename(data, files, &HashMap::new())
+    rebuild_and_rename(data, files, &HashMap::default())
 }
 
 /// `new_names` has names by the offsets of headers. They join the table of long names.
@@ -163,7 +164,7 @@ fn rebuild_and_rename<'a>(
                 .unwrap_or_else(|| data[member.contents.clone()].into())
         })
         .collect();
-    let mut name_fields = HashMap::new();
+    let mut name_fields = HashMap::default();
     if let Some(table) = (members.iter()).position(|member| member.purpose == Purpose::LongNames) {
         for member in &members {
             if let Some(name) = new_names.get(&member.header) {
@@ -172,7 +173,7 @@ fn rebuild_and_rename<'a>(
             }
         }
     }
-    let mut new_offsets = HashMap::new();
+    let mut new_offsets = HashMap::default();
     let mut at = MAGIC.len();
     for (member, contents) in members.iter().zip(&contents) {
         new_offsets.insert(member.header, at);
@@ -303,7 +304,7 @@ pub fn inline_thin_archive<T: AsRef<[u8]>>(
     listed.retain(Member::is_file);
 
     // Each file is opened once, though an archive is named once for each of its members.
-    let mut opened = HashMap::new();
+    let mut opened = HashMap::default();
     for member in &listed {
         if opened.contains_key(&member.name) {
             continue;
@@ -316,7 +317,7 @@ pub fn inline_thin_archive<T: AsRef<[u8]>>(
         opened.insert(&member.name, (file, nested));
     }
 
-    let (mut files, mut new_names) = (Vec::new(), HashMap::new());
+    let (mut files, mut new_names) = (Vec::new(), HashMap::default());
     for member in &listed {
         let (file, nested) = &opened[&member.name];
         let Some(header) = member.nested_header else {

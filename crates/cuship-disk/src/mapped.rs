@@ -44,7 +44,18 @@ impl Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
+        /// To unmap this much takes long enough to be worth a second thread.
+        const LARGE: usize = 256 << 20;
         lock(&NAMED).remove(&self.address());
+        if self.0.len() >= LARGE {
+            let (half, advice) = (self.0.len() / 2, memmap2::UncheckedAdvice::DontNeed);
+            // SAFETY: nothing borrows the mapping any more, and its pages stay in the file.
+            let release = |start| unsafe { self.0.unchecked_advise_range(advice, start, half) };
+            std::thread::scope(|scope| {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || release(0));
+                let _ = release(half);
+            });
+        }
     }
 }
 
