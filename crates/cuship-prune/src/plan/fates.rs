@@ -4,8 +4,9 @@ use crate::stubs::Choices;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
+use cuship_base::first_few;
 use cuship_inventory::{Input, Location, Patterns, Trouble};
-use cuship_package::{Container, Entry, EntryKind, NOTE_NAME};
+use cuship_package::{Container, Entry, EntryKind, NOTE_NAME, View};
 
 use super::step::{Fate, Step, Why};
 use super::whole::Plan;
@@ -89,6 +90,7 @@ impl<'p> Plan<'p> {
             plan.settle_stubs(listing, policy);
             plan.link_copies(listing, &copies);
             plan.keep_directories_in_use(listing);
+            plan.warn_of_dangling_links(listing);
             plan.settle_package(listing, route.is_renamed && listing == 0);
         }
         plan
@@ -117,6 +119,36 @@ impl<'p> Plan<'p> {
             .filter(|at| in_use.contains(entries[at.entry].path.as_path()))
         {
             self.set(at, Step::UNTOUCHED);
+        }
+    }
+
+    fn warn_of_dangling_links(&mut self, listing: usize) {
+        let (entries, steps) = (&self.input.listings[listing].entries, &self.steps[listing]);
+        let goes = |index: usize| steps[index].fate == Fate::Remove;
+        if !(0..entries.len()).any(goes) {
+            return;
+        }
+        let view = View::of(entries);
+        let dangles = |&index: &usize| {
+            let Entry {
+                kind,
+                hidden_by,
+                path,
+                ..
+            } = &entries[index];
+            matches!(kind, EntryKind::Link(_))
+                && hidden_by.is_none()
+                && !goes(index)
+                && view.resolve(path).is_some_and(|(_, target)| goes(target))
+        };
+        let links = (0..entries.len()).filter(dangles);
+        let links =
+            Vec::from_iter(links.map(|entry| self.input.place_of(Location { listing, entry })));
+        if !links.is_empty() {
+            self.warnings.push(format!(
+                "these links stay, and lead to what is removed: {}",
+                first_few(links, 3)
+            ));
         }
     }
 

@@ -55,3 +55,19 @@ fn exclude_does_not_see_the_name_of_the_input_or_what_lies_above() {
         &["`!` is not supported"],
     );
 }
+
+#[test]
+fn a_link_to_what_is_removed_is_named() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir -p env/share; cp fill.fatbin env; touch env/share/a.txt; ln -s share/a.txt env/latest");
+    let warnings = |flags: &str| {
+        scratch
+            .exits(0, &format!("cuship prune env -n {flags}"))
+            .err
+    };
+    crate::common::assert_has(
+        &warnings("--remove '*.txt'"),
+        &["lead to what is removed: env/latest"],
+    );
+    assert_eq!(warnings("--remove '*.txt' --remove latest"), "");
+}
