@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cuship_base::{first_few, human_bytes, plural};
-use cuship_prune::{Report, Shrunk};
+use cuship_prune::{NextSaving, Report, Shrunk, Way};
 
 use crate::render::{self, Document};
 
@@ -67,50 +67,24 @@ pub(super) fn describe(document: &mut Document, report: &Report, explain: bool) 
             human_bytes(libraries.iter().map(|library| library.size).sum())
         ));
     }
-    if let Some(advice) =
-        next_saving(report).filter(|_| report.restored.is_empty() && report.errors.is_empty())
-    {
-        document.line(format!("  next: {advice}"));
+    if let Some(saving) = NextSaving::after(report) {
+        document.line(format!("  next: {}", advice(saving)));
     }
 }
 
-/// The largest saving that is left, if it is worth a line.
-fn next_saving(report: &Report) -> Option<String> {
-    const SMALLEST: u64 = 1 << 20;
-    let left = report.leftovers;
-    let is_large = |bytes: u64| bytes >= SMALLEST.max(report.size_after / 50);
-    let offers = [
-        (
-            left.symbols,
-            left.of_download.symbols,
-            "--strip would save",
-            "",
+fn advice(saving: NextSaving) -> String {
+    let NextSaving {
+        way,
+        bytes,
+        download,
+    } = saving;
+    let amount = render::saving(bytes, download);
+    match way {
+        Way::Strip => format!("--strip would save {amount}"),
+        Way::DropFiles => format!("--drop-files would save {amount}"),
+        Way::Zstd => format!("--compress zstd would save about {amount}, and needs driver 550"),
+        Way::Record => format!(
+            "NVIDIA's libraries take {amount}; `cuship record`, --usage and --spare cut those that a workload does not use"
         ),
-        (
-            left.loose_files,
-            left.of_download.loose_files,
-            "--drop-files would save",
-            "",
-        ),
-        (
-            left.compressible,
-            left.of_download.compressible,
-            "--compress zstd would save about",
-            ", and needs driver 550",
-        ),
-    ];
-    let (bytes, download, how, caveat) = offers.into_iter().max()?;
-    if is_large(bytes) {
-        return Some(format!(
-            "{how} {}{caveat}",
-            render::saving(bytes, Some(download).filter(|&bytes| bytes > 0))
-        ));
     }
-    let is_environment = report.files.len() > 1 && report.package_size_before.is_none();
-    (is_environment && is_large(left.nvidia_libraries)).then(|| {
-        format!(
-            "NVIDIA's libraries take {}; `cuship record`, --usage and --spare cut those that a workload does not use",
-            human_bytes(left.nvidia_libraries)
-        )
-    })
 }
