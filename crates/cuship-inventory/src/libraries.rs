@@ -130,6 +130,25 @@ impl Library {
         matching.map(|(cuda, _)| *cuda).collect()
     }
 
+    /// Its soname with this major number. Two of CUDA 11's have a minor number too.
+    pub fn soname(&self, number: u16) -> String {
+        let minor = match (self.name, number) {
+            ("libcudart", 11) => ".0",
+            ("libnvrtc", 11) => ".2",
+            _ => "",
+        };
+        format!("{}.so.{number}{minor}", self.name)
+    }
+
+    /// The sonames that it has had in a major version of CUDA, from the newest to the first.
+    pub fn sonames_in(&self, cuda_major: u16) -> Vec<String> {
+        let releases = self.releases.iter().filter(|(cuda, _)| *cuda == cuda_major);
+        releases
+            .rev()
+            .map(|(_, number)| self.soname(*number))
+            .collect()
+    }
+
     /// Its name on PyPI for a major version of CUDA.
     pub fn wheel_for(&self, cuda_major: u16) -> String {
         // From CUDA 13, the toolkit's own wheels have no suffix.

@@ -278,7 +278,7 @@ impl Case<'_> {
             ),
             _ => (
                 format!("{name} was built with {}", need.cause),
-                "CUDA driver version is insufficient for CUDA runtime version",
+                "CUDA driver version is insufficient for CUDA runtime version, or the device kernel image is invalid",
                 Some(format!(
                     "use a build for CUDA {}",
                     driver.toolkit().version.0

@@ -20,6 +20,8 @@ use crate::loader::search::Found;
 
 pub(super) const NO_GPU: &str = "no error, but the program finds no GPU and runs on the CPU";
 
+const INSTALL_FOR_CUDA: &str = "install the build for CUDA, which often has another package name, an extra or an index of its own";
+
 pub(super) fn examine(
     scene: &Scene,
     cuda_packages: &BTreeMap<String, String>,
@@ -29,6 +31,9 @@ pub(super) fn examine(
     let marked = distributions
         .iter()
         .find(|distribution| distribution.version.to_string().contains("+cpu"));
+    if marked.is_none() && own_files(scene).any(|(_, file)| has_device_code(file)) {
+        report.cautions.extend(marked_in_code(scene));
+    }
     let alone = |name| {
         format!(
             "nothing here can use a GPU: {name} is a CPU-only build, and no other package uses CUDA"
@@ -63,7 +68,20 @@ pub(super) fn examine(
     Some(Diagnosis {
         cause,
         symptom: NO_GPU.into(),
-        fix: "install the build for CUDA, which often has another package name, an extra or an index of its own".into(),
+        fix: INSTALL_FOR_CUDA.into(),
+    })
+}
+
+/// An index may take no `+cpu` in a version, but the package's own code still has it. Beside others for CUDA, that may be on purpose.
+fn marked_in_code<'s>(scene: &'s Scene) -> impl Iterator<Item = Diagnosis> + 's {
+    let versions = scene.python.own_versions();
+    let marked = versions.filter(|(_, version)| version.contains("+cpu"));
+    marked.map(|(name, version)| Diagnosis {
+        cause: format!(
+            "{name} {version} is a CPU-only build, though other packages here are for CUDA"
+        ),
+        symptom: "it refuses data that is on a GPU, or runs on the CPU".into(),
+        fix: format!("if it is to use the GPU, {INSTALL_FOR_CUDA}"),
     })
 }
 

@@ -43,8 +43,7 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
         entries.retain(|entry| !is_nvidias(entry));
     }
     let has_environment = scene.inputs.iter().any(is_environment);
-    let (mut findings, mut at_first_use) =
-        (Findings::new(&scene.loader, &scene.owners), Vec::new());
+    let (mut findings, mut at_first_use) = (Findings::new(scene), Vec::new());
     for entry in &entries {
         let is_start = !entry.faults.is_empty() && entry.is_start(scene, has_environment);
         let is_excused = !is_start && entry.is_excused(&entries);
@@ -72,10 +71,7 @@ pub(crate) fn examine(scene: &Scene, targets: &[Target], report: &mut Report) ->
     report
         .problems
         .extend(runtimes::function_too_new(starts, targets));
-    at_first_use.extend(
-        runtimes::too_new(scene, processes(), targets)
-            .or_else(|| runtimes::minor_too_new(processes(), targets)),
-    );
+    at_first_use.extend(runtimes::too_new(scene, processes(), targets));
     at_first_use.extend(runtimes::ptx_too_new(processes(), targets));
     at_first_use.extend(runtimes::without_a_build(scene));
     at_first_use.extend(compilers::examine(scene, processes(), targets, report));

@@ -168,7 +168,11 @@ impl<'f> Finder<'f> {
                     .filter_map(|mention| user.judge_mention(mention, self.scene)),
             );
             kinds.extend(user.judge_stack(self.scene.machine));
-            if !lacks_library {
+            if !lacks_library
+                && !kinds
+                    .iter()
+                    .any(|kind| matches!(kind, Kind::NoLibrary { .. }))
+            {
                 for &import in self.left_over(&user) {
                     let import = &file.found.object.imports[import];
                     if !(lacks_driver && is_drivers_symbol(&import.name)) {
@@ -304,14 +308,8 @@ impl User<'_> {
         {
             return None;
         }
-        // Where the name is not spelled out, the package's requirements tell which release it is for.
-        let required = || {
-            scene
-                .owners
-                .required_soname(self.loader.root, self.found(), mention.library)
-        };
         let names = if mention.sonames.is_empty() {
-            Vec::from_iter(required())
+            scene.sonames_for(self.found(), mention.library)
         } else {
             mention.sonames.clone()
         };

@@ -8,7 +8,7 @@ use cuship_inventory::libraries::Library;
 use super::faults::{Fault, Kind};
 use super::owners::{Claim, Owners};
 use super::packages::cuda_major;
-
+use super::scene::Scene;
 use crate::loader::object::file_name;
 use crate::loader::search::{Found, Loader, Process, Via};
 
@@ -84,6 +84,8 @@ impl Topic {
 pub(crate) struct Findings<'f> {
     pub loader: &'f Loader<'f>,
     pub owners: &'f Owners,
+    /// The major version of CUDA to advise, where no soname tells it.
+    built_with: Option<u16>,
     pub problems: Vec<Problem<'f>>,
     /// For each topic, a detail about each subject.
     pub notes: BTreeMap<Topic, BTreeMap<String, String>>,
@@ -94,10 +96,11 @@ pub(crate) fn directory_of(path: &Path) -> &Path {
 }
 
 impl<'f> Findings<'f> {
-    pub(crate) fn new(loader: &'f Loader<'f>, owners: &'f Owners) -> Self {
+    pub(crate) fn new(scene: &'f Scene<'f>) -> Self {
         Self {
-            loader,
-            owners,
+            loader: &scene.loader,
+            owners: &scene.owners,
+            built_with: scene.cuda_major(),
             problems: Vec::new(),
             notes: BTreeMap::new(),
         }
@@ -120,7 +123,8 @@ impl<'f> Findings<'f> {
             own_needs
                 .chain(needs.map(|need| need.name.as_str()))
                 .chain(installed),
-        );
+        )
+        .or(self.built_with);
         let place = |found: &Found| match found.via {
             Via::LibraryPath => Cause::Place(directory_of(&found.path).to_owned()),
             _ => Cause::Place(found.object.path.clone()),

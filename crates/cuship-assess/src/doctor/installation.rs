@@ -131,10 +131,34 @@ fn unmet_requirements(
         if name.starts_with("nvidia-") && is_upgrade {
             report.notes.push(cause);
         } else {
+            // To meet this requirement must not break another.
+            let holds_it_back = |other: &&Metadata| {
+                let mut own = other
+                    .requirements
+                    .iter()
+                    .filter(|one| one.name == *name && !one.marker.contains("extra"));
+                own.any(|one| {
+                    one.versions.contains(version)
+                        && one
+                            .versions
+                            .iter()
+                            .any(|bound| bound.operator().to_string() == "==")
+                })
+            };
+            let fix = match scene.owners.distributions.iter().find(holds_it_back) {
+                Some(other) => format!(
+                    "install releases of {} and {} that agree on {name}, or give each an environment of its own",
+                    user.name, other.name
+                ),
+                None => format!(
+                    "run `pip install '{name}{versions}'`, or install the release of {} that goes with {name} {version}",
+                    user.name
+                ),
+            };
             problems.push(Diagnosis {
                 cause,
                 symptom: "a complaint about a version, an undefined symbol or a missing operator, at import or at first use".into(),
-                fix: format!("run `pip install '{name}{versions}'`, or install the release of {} that goes with {name} {version}", user.name),
+                fix,
             });
         }
     }

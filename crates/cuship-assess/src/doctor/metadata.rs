@@ -123,6 +123,6 @@ impl Metadata {
             }
         }
         numbers.dedup();
-        (numbers.len() == 1).then(|| format!("{}.so.{}", library.name, numbers[0]))
+        (numbers.len() == 1).then(|| library.soname(numbers[0]))
     }
 }

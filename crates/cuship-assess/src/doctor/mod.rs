@@ -260,7 +260,7 @@ fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
     if report
         .problems
         .iter()
-        .any(|problem| problem.symptom == runtimes::OLD_DRIVER)
+        .any(|problem| problem.symptom.starts_with(runtimes::OLD_DRIVER))
     {
         at_first_use.retain(|problem| problem.symptom != runtimes::OLD_DRIVER);
     }

@@ -2,6 +2,9 @@
 
 use cuship_inventory::libraries::{Library, major};
 
+use super::metadata::Metadata;
+use super::owners::Owners;
+
 /// Before it, conda-forge has the whole toolkit in one package.
 const FIRST_SPLIT_CONDA_TOOLKIT: u16 = 12;
 
@@ -45,12 +48,29 @@ pub(crate) fn requirement(
     })
 }
 
+pub(crate) enum Installer<'i> {
+    Conda,
+    /// With what it has installed. Unlike conda, it replaces what other packages need.
+    Pip(&'i [Metadata]),
+}
+
+impl<'i> Installer<'i> {
+    pub(crate) fn of(owners: &'i Owners, is_conda: bool) -> Self {
+        if is_conda {
+            Self::Conda
+        } else {
+            Self::Pip(&owners.distributions)
+        }
+    }
+}
+
 /// `None` if no package is known for any of them.
-pub(crate) fn install_command<'n>(
+pub(crate) fn install_advice<'n>(
     sonames: impl IntoIterator<Item = &'n str>,
     likely_cuda: Option<u16>,
-    is_conda: bool,
+    installer: Installer,
 ) -> Option<String> {
+    let is_conda = matches!(installer, Installer::Conda);
     let requirements: Vec<_> = sonames
         .into_iter()
         .filter_map(|soname| requirement(soname, likely_cuda, is_conda))
@@ -64,12 +84,19 @@ pub(crate) fn install_command<'n>(
             words.push(word);
         }
     }
-    let installer = if is_conda {
-        "conda install -c conda-forge"
-    } else {
-        "pip install"
+    let list = (!words.is_empty()).then(|| words.join(" "))?;
+    let Installer::Pip(installed) = installer else {
+        return Some(format!("run `conda install -c conda-forge {list}`"));
     };
-    (!words.is_empty()).then(|| format!("{installer} {}", words.join(" ")))
+    let replaced = installed
+        .iter()
+        .find(|other| list.contains(&format!("'{}==", other.name)));
+    Some(match replaced {
+        None => format!("run `pip install {list}`"),
+        Some(Metadata { name, version, .. }) => format!(
+            "run `pip install --no-deps --target DIR {list}`, which leaves {name} {version} in place; its libraries are then in `DIR/nvidia/*/lib`, for LD_LIBRARY_PATH"
+        ),
+    })
 }
 
 #[cfg(test)]

@@ -133,6 +133,23 @@ impl<'p> Python<'p> {
         })
     }
 
+    /// Each package that has a `version.py`, with the version that this gives.
+    pub(crate) fn own_versions(&self) -> impl Iterator<Item = (&str, String)> {
+        static VERSION: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(?m)^__version__ *= *["']([\w.+-]+)"#).expect("valid"));
+        let sources = self
+            .sources
+            .iter()
+            .filter(|source| source.ends_with("version.py"));
+        sources.filter_map(|source| {
+            let top = top_in_site(source).filter(|&top| source.parent() == Some(top))?;
+            Some((
+                file_name(top),
+                VERSION.captures(&self.text(source))?[1].to_owned(),
+            ))
+        })
+    }
+
     /// Whether the package around a file has this text in its code.
     pub(crate) fn mentions(&self, file: &Path, wanted: &str) -> bool {
         top_in_site(file).is_some_and(|top| self.texts_under(top).any(|text| text.contains(wanted)))

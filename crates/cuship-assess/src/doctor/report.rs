@@ -15,7 +15,7 @@ pub struct Report {
     pub answer: Answer,
     /// The one that a program would meet first comes first.
     pub problems: Vec<Diagnosis>,
-    /// Why the first start is slow, or why it is uncertain whether the environment runs.
+    /// Why the first start is slow, why it is uncertain whether the environment runs, or what fails if a program uses it.
     pub cautions: Vec<Diagnosis>,
     /// What is unusual, but not known to do harm.
     pub notes: Vec<String>,

@@ -11,7 +11,7 @@ use regex::Regex;
 use super::scene::{Scene, Target};
 use crate::Diagnosis;
 use crate::loader::object::file_name;
-use crate::loader::search::{Found, Process};
+use crate::loader::search::{Found, Loaded, Process};
 use crate::optional::family_of;
 
 pub(super) const OLD_DRIVER: &str = "CUDA driver version is insufficient for CUDA runtime version";
@@ -20,7 +20,36 @@ fn oldest_driver(targets: &[Target]) -> Option<Driver> {
     targets.iter().filter_map(|(_, driver)| *driver).min()
 }
 
-/// For files that use a runtime and have no device code, by which the assessment would judge them.
+/// The runtime that a file uses, by as much of its release as the driver has to match.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Runtime {
+    driver: Driver,
+    release: String,
+}
+
+impl Runtime {
+    /// `None` where the assessment judges that, by the file's device code.
+    fn of(scene: &Scene, file: &Loaded) -> Option<Self> {
+        /// Before it, each minor release needed the driver that came with it.
+        const FIRST_COMPATIBLE: Version = Version(11, 0);
+        let object = &file.found.object;
+        let mut names = file.needs.iter().map(|need| need.name.as_str());
+        let shared = names.find(|name| original_stem(name) == "libcudart");
+        let spelled = shared.and_then(|name| name.split_once(".so.")?.1.parse().ok());
+        if let Some(version) = spelled.filter(|&version| version < FIRST_COMPATIBLE) {
+            return Some(Self {
+                driver: Toolkit::find(version).ok()?.driver,
+                release: version.to_string(),
+            });
+        }
+        let cuda = object.static_runtime.or_else(|| major(shared?))?;
+        (!is_nvidias(object.name()) && !scene.has_device_code(&file.found)).then(|| Self {
+            driver: Driver::for_cuda_major(cuda),
+            release: cuda.to_string(),
+        })
+    }
+}
+
 pub(super) fn too_new<'p>(
     scene: &Scene,
     processes: impl Iterator<Item = &'p Process>,
@@ -28,82 +57,34 @@ pub(super) fn too_new<'p>(
 ) -> Option<Diagnosis> {
     let driver = oldest_driver(targets)?;
     // Of builds that differ only in their version of CUDA, the package picks one that suits.
-    let mut oldest = BTreeMap::<String, (u16, &Found)>::new();
+    let mut families = BTreeMap::<String, BTreeMap<Runtime, &Found>>::new();
     for file in processes.flat_map(|process| &process.files) {
-        let Found { path, object, .. } = &file.found;
-        let mut shared = file
-            .needs
-            .iter()
-            .filter(|need| original_stem(&need.name) == "libcudart");
-        let cuda = object
-            .static_runtime
-            .or_else(|| major(&shared.next()?.name));
-        if let Some(cuda) =
-            cuda.filter(|_| !is_nvidias(object.name()) && !scene.has_device_code(&file.found))
-        {
-            let path = path.to_string_lossy();
-            let known = oldest
-                .entry(family_of(&path).unwrap_or(path.into()))
-                .or_insert((cuda, &file.found));
-            if cuda < known.0 {
-                *known = (cuda, &file.found);
-            }
+        if let Some(runtime) = Runtime::of(scene, file) {
+            let path = file.found.path.to_string_lossy();
+            let family = families.entry(family_of(&path).unwrap_or(path.into()));
+            family.or_default().insert(runtime, &file.found);
         }
     }
-    let (cuda, user) = oldest
+    let mut oldest = families
         .into_values()
-        .find(|(cuda, _)| driver < Driver::for_cuda_major(*cuda))?;
-    let needed = Driver::for_cuda_major(cuda);
+        .filter_map(|mut builds| builds.pop_first());
+    let (
+        Runtime {
+            driver: needed,
+            release,
+        },
+        user,
+    ) = oldest.find(|(runtime, _)| driver < runtime.driver)?;
     let package = scene
         .package_of(user)
         .map_or(String::new(), |name| format!(" of {name}"));
     Some(Diagnosis {
         cause: format!(
-            "{}{package} uses the runtime of CUDA {cuda}, which needs driver {needed}, not {driver}",
+            "{}{package} uses the runtime of CUDA {release}, which needs driver {needed}, not {driver}",
             file_name(&user.path)
         ),
         symptom: OLD_DRIVER.into(),
-        fix: format!(
-            "update the driver to {needed} or newer, or use a build for CUDA {}",
-            driver.toolkit().version.0
-        ),
-    })
-}
-
-/// Before CUDA 11, each minor release of the runtime needed the driver that came with it.
-pub(super) fn minor_too_new<'p>(
-    processes: impl Iterator<Item = &'p Process>,
-    targets: &[Target],
-) -> Option<Diagnosis> {
-    const FIRST_COMPATIBLE: Version = Version(11, 0);
-    let driver = oldest_driver(targets)?;
-    let release = |name: &str| {
-        let (_, version) = name.split_once(".so.")?;
-        let version = version.parse().ok()?;
-        let is_old_runtime = original_stem(name) == "libcudart" && version < FIRST_COMPATIBLE;
-        Toolkit::find(version).ok().filter(|_| is_old_runtime)
-    };
-    let (user, toolkit) = processes
-        .flat_map(|process| &process.files)
-        .filter_map(|file| {
-            Some((
-                file,
-                file.needs.iter().find_map(|need| release(&need.name))?,
-            ))
-        })
-        .find(|(_, toolkit)| driver < toolkit.driver)?;
-    let Toolkit {
-        version,
-        driver: needed,
-        ..
-    } = toolkit;
-    Some(Diagnosis {
-        cause: format!(
-            "{} uses the runtime of CUDA {version}, which needs driver {needed}, not {driver}",
-            file_name(&user.found.path)
-        ),
-        symptom: OLD_DRIVER.into(),
-        fix: newer_driver_or_older_build(*needed, driver),
+        fix: newer_driver_or_older_build(needed, driver),
     })
 }
 

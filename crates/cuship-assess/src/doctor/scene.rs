@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cuship_arch::{Driver, Sm};
 use cuship_inventory::libraries::{Library, is_nvidias, original_stem};
 use cuship_inventory::{File, FileId, Input};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::owners::Owners;
 use super::python::{Python, top_in_site};
@@ -24,6 +24,8 @@ pub(crate) struct Scene<'s> {
     /// The files that the user named, or that a command was seen to open. Links are resolved, here and below.
     pub named: HashSet<PathBuf>,
     with_device_code: HashSet<PathBuf>,
+    /// The major version of CUDA that built the device code of each Python package, by its directory.
+    cuda_majors: HashMap<PathBuf, u16>,
 }
 
 /// A GPU, and the driver that counts for it, which may be an image's own.
@@ -58,6 +60,7 @@ impl<'s> Scene<'s> {
     ) -> Self {
         let (mut linked, mut sources, mut with_device_code) =
             (Vec::new(), BTreeSet::new(), HashSet::default());
+        let mut cuda_majors = HashMap::default();
         for (index, input) in inputs.iter().enumerate() {
             for (number, file) in input
                 .files
@@ -75,6 +78,11 @@ impl<'s> Scene<'s> {
                     })
                 {
                     linked.push(path());
+                    cuda_majors.extend(
+                        top_in_site(&path())
+                            .map(Path::to_owned)
+                            .zip(file.cuda_major),
+                    );
                     if file.is_stub || file.fatbins().next().is_some() {
                         with_device_code.extend(root.resolve(&path()));
                     }
@@ -90,11 +98,34 @@ impl<'s> Scene<'s> {
             python: Python::new(root, sources),
             named: named.iter().filter_map(|path| root.resolve(path)).collect(),
             with_device_code,
+            cuda_majors,
         }
     }
 
     pub(crate) fn has_device_code(&self, found: &Found) -> bool {
         self.with_device_code.contains(&found.object.path)
+    }
+
+    /// The major version of CUDA, if the device code of all Python packages agrees on one.
+    pub(crate) fn cuda_major(&self) -> Option<u16> {
+        let majors = || self.cuda_majors.values().copied();
+        majors()
+            .min()
+            .filter(|&oldest| majors().all(|major| major == oldest))
+    }
+
+    /// The sonames that would do for a file which puts the name of a library together when it runs.
+    /// Its package's requirements tell the release, or else the toolkit that built its device code.
+    pub(crate) fn sonames_for(&self, found: &Found, library: &Library) -> Vec<String> {
+        let required = self
+            .owners
+            .required_soname(self.loader.root, found, library);
+        let by_toolkit =
+            || Some(library.sonames_in(*self.cuda_majors.get(top_in_site(&found.path)?)?));
+        required
+            .map(|soname| vec![soname])
+            .or_else(by_toolkit)
+            .unwrap_or_default()
     }
 
     /// Whether the file itself holds CUDA code, or links to or opens a CUDA library.

@@ -9,7 +9,7 @@ use cuship_record::{CudaError, FailedSearch, Watch};
 
 use super::Report;
 use super::faults::is_drivers;
-use super::packages::{cuda_major, install_command};
+use super::packages::{Installer, cuda_major, install_advice};
 use super::scene::{Scene, is_for_cuda};
 use crate::coverage::Answer;
 use crate::loader::object::file_name;
@@ -234,17 +234,17 @@ fn describe_search(search: &FailedSearch, scene: &Scene) -> Diagnosis {
     let copy = installed
         .find(|found| found.object.name() == name || file_name(&found.path) == name)
         .and_then(|found| found.path.parent());
-    let is_conda = scene.owners.is_in_conda_prefix(user);
+    let installer = Installer::of(&scene.owners, scene.owners.is_in_conda_prefix(user));
     let fix = match (
         copy,
-        install_command([name.as_str()], cuda_major([name.as_str()]), is_conda),
+        install_advice([name.as_str()], cuda_major([name.as_str()]), installer),
     ) {
         (Some(directory), _) => format!("add {} to LD_LIBRARY_PATH", directory.display()),
         _ if is_drivers(name) => {
             "install NVIDIA's driver, or start the container with a GPU".into()
         }
-        (None, Some(command)) => {
-            format!("run `{command}`, and put its directory on LD_LIBRARY_PATH")
+        (None, Some(advice)) => {
+            format!("put it on LD_LIBRARY_PATH; to get it, {advice}")
         }
         (None, None) => format!("install the package that provides {name}"),
     };

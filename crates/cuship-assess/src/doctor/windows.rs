@@ -14,7 +14,7 @@ use cuship_inventory::libraries::is_nvidias;
 use regex::bytes::Regex;
 
 use super::Report;
-use super::packages::install_command;
+use super::packages::{Installer, install_advice};
 use super::scene::{Scene, is_in_toolkit, path_of};
 use crate::Diagnosis;
 use crate::coverage::Answer;
@@ -168,14 +168,18 @@ fn describe(first: &Lack, lacks: &[Lack]) -> Diagnosis {
     let cuda = super::packages::cuda_major(sonames.iter().map(String::as_str));
     let fix = match (
         first.elsewhere.and_then(Path::parent),
-        install_command(sonames.iter().map(String::as_str), cuda, false),
+        install_advice(
+            sonames.iter().map(String::as_str),
+            cuda,
+            Installer::Pip(&[]),
+        ),
     ) {
         (Some(directory), _) => format!(
             "call `os.add_dll_directory` with {} before the import",
             directory.display()
         ),
-        (None, Some(command)) => format!(
-            "run `{command}` or install that CUDA toolkit, and call `os.add_dll_directory` with its `bin` before the import"
+        (None, Some(advice)) => format!(
+            "{advice} or install that CUDA toolkit, and call `os.add_dll_directory` with its `bin` before the import"
         ),
         (None, None) => format!("install the package that provides {}", first.name),
     };
@@ -257,10 +261,8 @@ impl<'d> Dlls<'d> {
                     self.files.keys().find(|other| library(other) == stem),
                 );
                 let soname = as_soname(&name.replace("_ops_infer", "").replace("_ops", ""));
-                let install = install_command([&*soname], None, false)
-                    .map_or(format!("install {name}"), |command| {
-                        format!("run `{command}`")
-                    });
+                let install = install_advice([&*soname], None, Installer::Pip(&[]))
+                    .unwrap_or(format!("install {name}"));
                 let diagnosis = Diagnosis {
                     cause: match other {
                         Some(other) => {

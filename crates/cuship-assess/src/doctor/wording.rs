@@ -9,7 +9,7 @@ use super::abi::{has_in_other_abi, is_new_abi};
 use super::faults::Kind;
 use super::findings::{Cause, Findings, Problem, SHOWN, Topic, directory_of};
 use super::owners::{Claim, Conflict};
-use super::packages::{cuda_major, install_command, requirement};
+use super::packages::{Installer, cuda_major, install_advice, requirement};
 use super::report::Report;
 use crate::assessment::Diagnosis;
 use crate::loader::object::file_name;
@@ -196,6 +196,13 @@ impl Findings<'_> {
         Some(diagnosis)
     }
 
+    fn installer_for(&self, user: &Found) -> Installer<'_> {
+        Installer::of(
+            self.owners,
+            self.owners.prefers_conda(self.loader.root, user),
+        )
+    }
+
     fn missing_libraries(&self, problem: &Problem, first: &str) -> Diagnosis {
         let user = &problem.faults[0].user;
         let (mut all, mut own) = (BTreeSet::new(), BTreeSet::new());
@@ -213,9 +220,12 @@ impl Findings<'_> {
             self.show(&user.path),
             first_few(&own, SHOWN)
         );
-        let is_conda = self.owners.prefers_conda(self.loader.root, user);
-        let mut fix = match install_command(all.iter().copied(), problem.likely_cuda, is_conda) {
-            Some(command) => format!("run `{command}`"),
+        let mut fix = match install_advice(
+            all.iter().copied(),
+            problem.likely_cuda,
+            self.installer_for(user),
+        ) {
+            Some(advice) => advice,
             None => format!(
                 "install the package that provides {}",
                 first_few(&all, SHOWN)
@@ -259,15 +269,11 @@ impl Findings<'_> {
         let soname = format!("{product}.so.{}", major(first).unwrap_or_default());
         let root = self.loader.root;
         let is_renamed = stem(user.object.name()).contains('-');
-        let command = install_command(
-            [&*soname],
-            problem.likely_cuda,
-            self.owners.prefers_conda(root, user),
-        );
-        let fix = match (self.owners.of(root, user).first(), command) {
+        let advice = install_advice([&*soname], problem.likely_cuda, self.installer_for(user));
+        let fix = match (self.owners.of(root, user).first(), advice) {
             (Some(claim), _) if !is_renamed => format!("run `{}`", claim.reinstall_command()),
-            (_, Some(command)) => format!(
-                "put the parts of the same release on LD_LIBRARY_PATH; `{command}` brings them"
+            (_, Some(advice)) => format!(
+                "put the parts of the same release on LD_LIBRARY_PATH; to get them, {advice}"
             ),
             (_, None) => "put the parts of the same release on LD_LIBRARY_PATH".into(),
         };

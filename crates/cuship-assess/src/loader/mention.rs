@@ -8,6 +8,10 @@ use cuship_elf::Elf;
 use cuship_inventory::libraries::Library;
 use regex::bytes::Regex;
 
+use super::object::NeededVersion;
+
+pub(crate) const LIBDEVICE: &str = "libdevice.10.bc";
+
 /// Each library with a function that whoever opens it has to look up, and whether a framework cannot do without it.
 const OPENED: [(&str, &str, bool); 8] = [
     ("libcudart", "cudaGetDeviceCount", true),
@@ -35,6 +39,21 @@ pub(crate) struct Mention {
     pub is_essential: bool,
 }
 
+impl Mention {
+    /// The libraries that a file takes symbols from, but that were struck from what it needs, so that its package may load them.
+    pub(crate) fn of_unlinked(versions: &[NeededVersion], needed: &[String]) -> Vec<Self> {
+        let sonames: BTreeSet<&String> = versions.iter().map(|version| &version.library).collect();
+        let mention = |soname: &String| {
+            Some(Self {
+                library: Library::of(soname).filter(|_| !needed.contains(soname))?,
+                sonames: vec![soname.clone()],
+                is_essential: true,
+            })
+        };
+        sonames.into_iter().filter_map(mention).collect()
+    }
+}
+
 /// Those of a file's strings that this module knows.
 pub(crate) struct Strings(BTreeSet<String>);
 
@@ -45,7 +64,7 @@ impl Strings {
                 OPENED.map(|(name, function, _)| format!(r"{name}\.so\.[0-9.]+|{function}"));
             let new = NEW_IN.map(|(_, function)| function);
             Regex::new(&format!(
-                r"(?:{}|{}|{RUNTIME_MESSAGE})\x00",
+                r"(?:{}|{}|{RUNTIME_MESSAGE}|{LIBDEVICE})\x00",
                 opened.join("|"),
                 new.join("|")
             ))
@@ -87,6 +106,10 @@ impl Strings {
             })
         };
         OPENED.into_iter().filter_map(mention).collect()
+    }
+
+    pub(crate) fn names_libdevice(&self) -> bool {
+        self.0.contains(LIBDEVICE)
     }
 
     /// The major version of the CUDA runtime that is linked in.

@@ -63,6 +63,8 @@ pub(crate) struct Object {
     pub static_runtime: Option<u16>,
     /// The version of the PTX that it holds outside any fatbin.
     pub ptx_as_text: Option<cuship_arch::Version>,
+    /// Whether it has a compiler that looks for the bitcode of CUDA's math functions.
+    pub reads_libdevice: bool,
     pub wants_executable_stack: bool,
     defined_versions: Vec<String>,
     exports: HashSet<Key>,
@@ -152,6 +154,7 @@ impl Object {
             let strings = Strings::of(&elf);
             object.mentions = strings.mentions(opens);
             object.static_runtime = strings.static_runtime();
+            object.reads_libdevice = strings.names_libdevice();
             object.ptx_as_text = ptx_for_the_driver(&elf);
         }
         let stack = elf
@@ -169,6 +172,10 @@ impl Object {
                 }),
             }
         }
+        object.mentions.extend(Mention::of_unlinked(
+            &object.needed_versions,
+            &object.dynamic.needed,
+        ));
         Ok(object)
     }
 

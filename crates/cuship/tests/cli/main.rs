@@ -9,6 +9,7 @@ mod compat;
 mod compilers;
 mod doctor;
 mod environments;
+mod first_use;
 mod fit;
 mod forms;
 mod images;
