@@ -57,12 +57,11 @@ pub(crate) fn examine<'p>(
             }
         }
     }
-    report.cautions.extend(without_libdevice(scene));
     problems.into_values().collect()
 }
 
 /// Whether a program ever compiles a kernel cannot be told, so this is no sure problem.
-fn without_libdevice(scene: &Scene) -> Option<Diagnosis> {
+pub(super) fn without_libdevice(scene: &Scene) -> Option<Diagnosis> {
     let mut installed = scene.loader.installed.iter();
     let user = installed.find(|found| found.object.reads_libdevice && scene.uses_cuda(found))?;
     let (root, in_toolkit) = (

@@ -31,9 +31,6 @@ pub(super) fn examine(
     let marked = distributions
         .iter()
         .find(|distribution| distribution.version.to_string().contains("+cpu"));
-    if marked.is_none() && own_files(scene).any(|(_, file)| has_device_code(file)) {
-        report.cautions.extend(marked_in_code(scene));
-    }
     let alone = |name| {
         format!(
             "nothing here can use a GPU: {name} is a CPU-only build, and no other package uses CUDA"
@@ -73,9 +70,10 @@ pub(super) fn examine(
 }
 
 /// An index may take no `+cpu` in a version, but the package's own code still has it. Beside others for CUDA, that may be on purpose.
-fn marked_in_code<'s>(scene: &'s Scene) -> impl Iterator<Item = Diagnosis> + 's {
+pub(super) fn marked_in_code<'s>(scene: &'s Scene) -> impl Iterator<Item = Diagnosis> + 's {
+    let has_cuda = own_files(scene).any(|(_, file)| has_device_code(file));
     let versions = scene.python.own_versions();
-    let marked = versions.filter(|(_, version)| version.contains("+cpu"));
+    let marked = versions.filter(move |(_, version)| has_cuda && version.contains("+cpu"));
     marked.map(|(name, version)| Diagnosis {
         cause: format!(
             "{name} {version} is a CPU-only build, though other packages here are for CUDA"

@@ -267,6 +267,8 @@ fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
     report
         .problems
         .extend(of_installation.into_iter().chain(at_first_use));
+    report.cautions.extend(cpu_only::marked_in_code(scene));
+    report.cautions.extend(compilers::without_libdevice(scene));
     for list in [&mut report.problems, &mut report.cautions] {
         let mut seen = BTreeSet::new();
         list.retain(|diagnosis| seen.insert(diagnosis.cause.clone()));
