@@ -9,15 +9,13 @@ use std::thread;
 use cuship_base::{Fault, Progress, Result};
 use cuship_disk::{Shared, Staged};
 use cuship_package::Budget;
-use cuship_package::format::compression::{Compression, Contents};
+use cuship_package::format::compression::{Compression, Contents, Effort};
 use cuship_package::format::tar::is_header;
 
 use crate::documents::{Digest, Hasher};
 
 pub(crate) const PIECE_SIZE: usize = 1 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
-/// Higher levels need more memory on each thread than a whole run should take.
-const ZSTD_LEVEL: i32 = 9;
 
 /// How the annotations start that tell where the files of a layer lie, so that it can be pulled lazily.
 const LAZY_PULL_KEYS: [&str; 6] = [
@@ -168,7 +166,7 @@ pub(crate) fn pack(
     let (digest, diff_id) = thread::scope(|scope| {
         let diff_id = scope.spawn(|| digest_of(io::sink(), |out| plain(out)));
         let digest = digest_of(blob.file(), |out| {
-            compression.encode_with(counted, out, ZSTD_LEVEL)
+            compression.encode(counted, out, Effort::Quick)
         });
         (digest, join(diff_id))
     });

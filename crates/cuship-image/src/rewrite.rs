@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use cuship_base::{Progress, Result, heaviest_first, lock};
+use cuship_base::{Progress, Result, heaviest_first};
 use cuship_disk::Shared;
 use cuship_package::format::compression::{Compression, Contents};
 use cuship_package::format::tar::TarEdit;
@@ -279,7 +279,13 @@ impl Rewriter<'_> {
 
     /// A registry gets the layer at once, while others are still being compressed.
     fn write(&self, plain: Contents, compression: Compression) -> Result<Written> {
-        let packed = layer::pack(plain, compression, &self.platform.scratch, self.progress)?;
+        let place = self.sink.place_for_layers();
+        let packed = layer::pack(
+            plain,
+            compression,
+            place.as_ref().unwrap_or(&self.platform.scratch),
+            self.progress,
+        )?;
         let blob = Shared::from(packed.blob.map()?);
         let written = Written {
             digest: packed.digest,
@@ -292,12 +298,9 @@ impl Rewriter<'_> {
             Sink::Registry(repository) => repository
                 .upload(written.digest.as_str(), &blob)
                 .map_err(|fault| fault.within(format!("cannot push {}", written.digest)))?,
-            Sink::Layout(_, new_layers) => {
-                lock(new_layers).insert(written.digest.clone(), packed.blob);
-                self.source.remember(&written.digest, blob);
-            }
-            Sink::Archive(_) => self.source.remember(&written.digest, blob),
+            Sink::Layout(..) | Sink::Archive(_) => self.source.remember(&written.digest, blob),
         }
+        self.sink.offer(&written.digest, packed.blob, written.size);
         Ok(written)
     }
 }

@@ -11,7 +11,7 @@ use cuship_base::{Fault, Progress, Result, lock};
 use cuship_disk::attributes::{Attributes, Node, Transfer};
 use cuship_disk::{Mapped, Staged, Warnings, edit_shared, partial, paths};
 use cuship_package::Kind;
-use cuship_package::format::compression::Compression;
+use cuship_package::format::compression::{Compression, Effort};
 use cuship_registry::Repository;
 
 use crate::documents::{
@@ -28,7 +28,7 @@ const BUFFER_SIZE: usize = 1 << 20;
 type NewLayers = HashMap<Digest, Staged>;
 
 pub(crate) enum Sink {
-    /// With the layers that were made for it, which need only their names.
+    /// With the large layers that were made for it, which need only their names.
     Layout(PathBuf, Mutex<NewLayers>),
     Archive(PathBuf),
     Registry(Box<Repository>),
@@ -88,6 +88,28 @@ impl Sink {
                 true,
             )?)),
         })
+    }
+
+    /// Where to make a layer, if not with the other nameless files. A file gets its group and its ACL from its first directory.
+    pub(crate) fn place_for_layers(&self) -> Option<PathBuf> {
+        let Self::Layout(directory, _) = self else {
+            return None;
+        };
+        let mut places = ["blobs/sha256", "blobs"]
+            .into_iter()
+            .map(|name| directory.join(name));
+        places.find(|place| place.is_dir())
+    }
+
+    /// Offers the file of a new layer, which a layout can take as it is.
+    pub(crate) fn offer(&self, digest: &Digest, layer: Staged, size: u64) {
+        /// A smaller one is soon copied, and so need not hold a file open.
+        const LARGE: u64 = 16 << 20;
+        if let Self::Layout(_, new_layers) = self
+            && size >= LARGE
+        {
+            lock(new_layers).insert(digest.clone(), layer);
+        }
     }
 
     pub(crate) fn has(&self, digest: &Digest) -> Result<bool> {
@@ -201,15 +223,12 @@ impl Delivery<'_> {
             }
             fs::create_dir_all(paths::parent(&path))?;
             partial::sweep(paths::parent(&path));
-            // This fails if the blobs are on another file system than their layout.
-            let is_moved = new_layers
-                .remove(&blob.digest)
-                .is_some_and(|layer| layer.rename_to(&path).is_ok());
-            if is_moved {
-                continue;
-            }
-            let staged = Staged::ordinary_in(paths::parent(&path))?;
-            staged.file().write_all(&self.source.blob(blob)?)?;
+            let staged = match new_layers.remove(&blob.digest) {
+                Some(layer) => layer,
+                None => {
+                    Staged::ordinary_in(paths::parent(&path))?.holding(&self.source.blob(blob)?)?
+                }
+            };
             staged.rename_to(&path)?;
         }
         let (entries, mut listed) = (self.entries(), Vec::new());
@@ -354,7 +373,7 @@ impl Delivery<'_> {
         {
             let packed = Staged::ordinary_in(directory)?;
             let plain = staged.map()?;
-            compression.encode(&|out| out.write_all(&plain), packed.file())?;
+            compression.encode(&|out| out.write_all(&plain), packed.file(), Effort::Quick)?;
             staged = packed;
         }
         if !self.in_place {

@@ -43,7 +43,7 @@ impl Package {
         if let Some(cause) = placeholder_cause(&data) {
             return Err(damaged(cause));
         }
-        let tarball = |packed: &[u8], compression| -> Result<_> {
+        let tarball = |packed: &Shared, compression| -> Result<_> {
             let (entries, tarball) =
                 Tarball::of(Tar::open(packed, compression, budget, scratch)?, scratch);
             Ok((entries, Contents::Tarball(tarball)))
@@ -55,7 +55,7 @@ impl Package {
                 .map(|(entries, conda)| (entries, Contents::Conda(conda.into())))?,
             Kind::Tarball(compression) => tarball(&data, compression)?,
             Kind::Deb => deb::payload(&data)
-                .and_then(|packed| tarball(packed, Compression::by_magic(packed)))?,
+                .and_then(|packed| tarball(&packed, Compression::by_magic(&packed)))?,
             Kind::Rpm => rpm::unpack(&data, budget, scratch)
                 .map(|(entries, contents)| (entries, Contents::Unpacked(contents)))?,
             Kind::Compressed(compression) => {

@@ -8,7 +8,8 @@ use cuship_disk::{Shared, Staged};
 use flate2::CrcWriter;
 use flate2::bufread::GzDecoder;
 
-use crate::format::deflate::{Deflater, Effort};
+use crate::format::deflate::Deflater;
+pub use crate::format::deflate::Effort;
 use crate::limits::Budget;
 use crate::volume::HEAD_SIZE;
 
@@ -16,6 +17,8 @@ use crate::volume::HEAD_SIZE;
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
 const XZ_PRESET: u32 = 6;
 const ZSTD_LEVEL: i32 = 12;
+/// Higher levels need more memory on each thread than the prune of a whole image should take.
+const QUICK_ZSTD_LEVEL: i32 = 9;
 /// What `zstd --long=31` needs, and the most that the format's own library reads.
 const ZSTD_WINDOW_LOG: u32 = 31;
 /// Each thread of xz or zstd takes memory of its own.
@@ -84,15 +87,11 @@ impl Compression {
     }
 
     /// Compresses all that `contents` writes.
-    pub fn encode(self, contents: Contents, out: impl Write + Send) -> io::Result<()> {
-        self.encode_with(contents, out, ZSTD_LEVEL)
-    }
-
-    pub fn encode_with(
+    pub fn encode(
         self,
         contents: Contents,
         mut out: impl Write + Send,
-        zstd_level: i32,
+        effort: Effort,
     ) -> io::Result<()> {
         let threads = rayon::current_num_threads().min(MOST_THREADS) as u32;
         match self {
@@ -102,7 +101,7 @@ impl Compression {
             }
             Self::Gzip => {
                 out.write_all(&GZIP_HEADER)?;
-                let mut encoder = CrcWriter::new(Deflater::new(out, Effort::Quick));
+                let mut encoder = CrcWriter::new(Deflater::new(out, effort));
                 contents(&mut encoder)?;
                 // gzip stores the size modulo 4 GiB.
                 let trailer = [encoder.crc().sum(), encoder.crc().amount()].map(u32::to_le_bytes);
@@ -126,7 +125,11 @@ impl Compression {
                 contents(&mut encoder).and_then(|()| encoder.try_finish())
             }
             Self::Zstd => {
-                let mut encoder = zstd::Encoder::new(out, zstd_level)?;
+                let level = match effort {
+                    Effort::Usual => ZSTD_LEVEL,
+                    Effort::Quick => QUICK_ZSTD_LEVEL,
+                };
+                let mut encoder = zstd::Encoder::new(out, level)?;
                 encoder.multithread(threads)?;
                 encoder.include_checksum(true)?;
                 contents(&mut encoder).and_then(|()| encoder.do_finish())

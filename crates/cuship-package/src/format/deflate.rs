@@ -12,10 +12,10 @@ const CHUNK: usize = 1 << 20;
 const WINDOW: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Effort {
-    /// zlib's usual level for every byte, since a wheel has a size limit to meet.
+pub enum Effort {
+    /// The usual level for every byte, since a package may have a size limit to meet.
     Usual,
-    /// For gigabytes: a lower level, and none for what is compressed already, as most device code is.
+    /// For the gigabytes of an image: a lower level, and none for what is compressed already, as most device code is.
     Quick,
 }
 

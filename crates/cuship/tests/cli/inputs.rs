@@ -138,7 +138,6 @@ fn what_cannot_be_read_is_named() {
     scratch.write("bad/lfs.so", LFS_POINTER);
     scratch.write("bad/lfs.whl", LFS_POINTER);
     scratch.write("bad/page.a", "<html>Not found</html>");
-    scratch.write("bad/ltoir.fatbin", b"\xedCN\x7f is no fault");
     scratch.write("bad/x.tar.lz4", b"\x04\x22\x4d\x18....");
     scratch.ok("touch bad/empty.so.1 bad/empty.tar; head -c 3000 a.whl > bad/short; head -c 100 libsample.so > bad/cut
         gzip < libsample.so > whole.gz; head -c 3000 whole.gz > bad/libx.so.gz; cp libsample.so bad");
@@ -201,4 +200,22 @@ fn ordinary_files_are_no_error_but_pass_no_gate() {
     ] {
         assert_has(&scratch.refused(&format!("cuship {gate}")), &["no binary"]);
     }
+}
+
+#[test]
+fn bare_lto_ir_is_an_ordinary_file() {
+    let scratch = Scratch::new();
+    scratch.write("pkg/ltoir.fatbin", b"\xedCN\x7f and more");
+    let report = scratch.json("cp libsample.so pkg; cuship size pkg --strict");
+    assert!(list(&report["unread"]).is_empty());
+}
+
+#[test]
+fn a_plain_tarball_is_read_with_no_copy() {
+    let scratch = Scratch::new();
+    scratch.ok("head -c 2M /dev/zero > padding; tar cf a.tar padding libsample.so");
+    assert_has(
+        &scratch.ok("ulimit -f 1000; cuship size a.tar --by file"),
+        &["libsample.so"],
+    );
 }

@@ -180,3 +180,14 @@ fn other_kinds_of_place_are_refused() {
         assert!(!scratch.path(place).exists());
     }
 }
+
+#[test]
+fn a_large_layer_gets_the_access_rules_of_the_other_blobs() {
+    let scratch = with_image();
+    scratch.ok("head -c 17M /dev/urandom > weights; cp libsample.so libmore.so");
+    add_top(&scratch, "weights libmore.so");
+    scratch.ok("setfacl -d -m u:1234:r next/blobs/sha256; cuship prune oci:next:1 --gpu H100 -o oci:next:2");
+    let shared =
+        "for blob in $(find next/blobs -size +16M); do getfacl $blob; done | grep -c user:1234";
+    assert_eq!(scratch.ok(shared), "1\n");
+}

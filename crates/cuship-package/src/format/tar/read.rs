@@ -194,14 +194,18 @@ fn read_entries(data: &[u8], budget: &Budget) -> Result<Vec<TarEntry>> {
 
 impl Tar {
     pub fn open(
-        packed: &[u8],
+        packed: &Shared,
         compression: Compression,
         budget: &Budget,
         scratch: &Path,
     ) -> Result<Self> {
-        let data = compression
-            .unpack(packed, budget, scratch)
-            .map_err(cannot_unpack)?;
+        let data = match compression {
+            Compression::None => budget
+                .add_unpacked(packed.len() as u64)
+                .map(|()| packed.clone()),
+            _ => compression.unpack(packed, budget, scratch),
+        };
+        let data = data.map_err(cannot_unpack)?;
         Self::of_unpacked(data, compression, budget)
     }
 

@@ -8,6 +8,7 @@ use cuship_disk::{Shared, Staged};
 
 use super::read::Tar;
 use super::write::TarEdit;
+use crate::format::compression::Effort;
 use crate::volume::{Edit, Entry};
 
 pub(crate) struct Tarball {
@@ -89,6 +90,7 @@ impl Tarball {
         self.tar.compression.encode(
             &|out| self.tar.write_plain(&by_place, added, out),
             packed.file(),
+            Effort::Usual,
         )?;
         Ok(packed)
     }
