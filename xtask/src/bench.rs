@@ -81,6 +81,13 @@ pub(crate) fn run(sh: &Shell, filter: &str) -> Result<()> {
             "wheel unpack $WHEELS/torch-* -d out; wheel pack out/* -d out".into(),
         ),
         (
+            "fit xgboost for Windows, beside zstd on its device code and three runs of zip",
+            1,
+            "cuship fit $WHEELS/../xgboost/*.whl --min-driver 550 -o out/".into(),
+            "test -e xgboost || unzip -q $WHEELS/../xgboost/*.whl -d xgboost
+            cuship recompress xgboost --compress zstd --level 19 -o out; for n in 1 2 3; do zip -qr out/$n.zip out/xgboost; done".into(),
+        ),
+        (
             "compat libtorch_cuda.so, beside `cuobjdump -lelf`",
             3,
             format!("cuship compat {TORCH}"),

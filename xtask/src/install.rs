@@ -172,6 +172,12 @@ pub(crate) fn inputs(sh: &Shell) -> Result<()> {
     )?;
     wheels(
         sh,
+        &root.join("xgboost"),
+        "xgboost==3.2.0",
+        Some("win_amd64"),
+    )?;
+    wheels(
+        sh,
         &root.join("aarch64"),
         "nvidia-curand==10.4.0.35",
         Some("manylinux_2_27_aarch64"),

@@ -87,6 +87,7 @@ impl Track {
     /// A warm-up that samples memory, and then `runs` turns each. `out` is removed before every run.
     pub(crate) fn race<const N: usize>(&self, scripts: [&str; N], runs: usize) -> Result<[Lap; N]> {
         let mut laps = scripts.map(|_| (Vec::new(), 0));
+        let errors = self.scratch.path().join("errors");
         for run in 0..=runs {
             for (script, (times, memory)) in scripts.iter().zip(&mut laps) {
                 self.output("rm -rf out")?;
@@ -95,7 +96,7 @@ impl Track {
                 let mut child = self
                     .bash(script)
                     .stdout(Stdio::null())
-                    .stderr(Stdio::null())
+                    .stderr(std::fs::File::create(&errors)?)
                     .spawn()?;
                 while run == 0 && child.try_wait()?.is_none() {
                     *memory = anonymous_memory(child.id()).unwrap_or(0).max(*memory);
@@ -103,7 +104,8 @@ impl Track {
                 }
                 ensure!(
                     matches!(child.wait()?.code(), Some(0 | 1)),
-                    "{script} failed"
+                    "{script} failed: {}",
+                    std::fs::read_to_string(&errors)?
                 );
                 times.extend((run > 0).then(|| start.elapsed().as_secs_f64()));
             }
