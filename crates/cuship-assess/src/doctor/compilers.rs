@@ -10,9 +10,8 @@ use regex::bytes::Regex;
 
 use super::Report;
 use super::python::top_in_site;
-use super::scene::{Scene, Target, path_of};
+use super::scene::{Scene, Target};
 use crate::Diagnosis;
-use crate::loader::mention::LIBDEVICE;
 use crate::loader::object::file_name;
 use crate::loader::search::{Answer, Found, Process};
 
@@ -60,49 +59,12 @@ pub(crate) fn examine<'p>(
     problems.into_values().collect()
 }
 
-/// Whether a program ever compiles a kernel cannot be told, so this is no sure problem.
-pub(super) fn without_libdevice(scene: &Scene) -> Option<Diagnosis> {
-    let mut installed = scene.loader.installed.iter();
-    let user = installed.find(|found| found.object.reads_libdevice && scene.uses_cuda(found))?;
-    let (root, in_toolkit) = (
-        scene.loader.root,
-        Path::new("nvvm/libdevice").join(LIBDEVICE),
-    );
-    let is_installed = scene.inputs.iter().any(|input| {
-        let copies = input
-            .files
-            .iter()
-            .filter(|file| file.name.ends_with(LIBDEVICE));
-        copies.map(|file| path_of(root, input, file)).any(|path| {
-            path.ends_with(&in_toolkit) || top_in_site(&path) == top_in_site(&user.path)
-        })
-    });
-    // A variable may name a toolkit, by itself or in a flag.
-    let variables = scene.machine.variables.values();
-    let mut toolkits = variables
-        .flat_map(|value| value.split([' ', '=']))
-        .chain(["/usr/local/cuda"]);
-    let is_in_toolkit = toolkits.any(|toolkit| {
-        root.resolve(&Path::new(toolkit).join(&in_toolkit))
-            .is_some()
-    });
-    (!is_installed && !is_in_toolkit).then(|| Diagnosis {
-        cause: format!(
-            "{} needs {} to compile kernels at run time, and no package or toolkit here has that",
-            file_name(&user.path),
-            in_toolkit.display()
-        ),
-        symptom: "libdevice not found, as soon as a kernel is compiled".into(),
-        fix: "install the package of nvcc, or name a toolkit; XLA takes XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR".into(),
-    })
-}
-
 fn toolkit(release: Version) -> Option<&'static Toolkit> {
     Toolkit::find(release).ok()
 }
 
 /// By the banner in a compiler's file.
-fn release_in(scene: &Scene, path: &Path) -> Option<&'static Toolkit> {
+pub(super) fn release_in(scene: &Scene, path: &Path) -> Option<&'static Toolkit> {
     static RELEASE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"Cuda compilation tools, release ([0-9]+\.[0-9]+)").expect("valid")
     });

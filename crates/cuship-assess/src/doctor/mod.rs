@@ -8,6 +8,7 @@ mod faults;
 mod findings;
 mod installation;
 mod metadata;
+mod own_compiler;
 mod owners;
 mod packages;
 mod python;
@@ -268,7 +269,7 @@ fn predict(scene: &Scene, assessment: &Assessment, report: &mut Report) {
         .problems
         .extend(of_installation.into_iter().chain(at_first_use));
     report.cautions.extend(cpu_only::marked_in_code(scene));
-    report.cautions.extend(compilers::without_libdevice(scene));
+    report.cautions.extend(own_compiler::examine(scene));
     for list in [&mut report.problems, &mut report.cautions] {
         let mut seen = BTreeSet::new();
         list.retain(|diagnosis| seen.insert(diagnosis.cause.clone()));

@@ -26,6 +26,8 @@ pub(crate) struct Python<'p> {
     imported: RefCell<HashMap<PathBuf, Rc<HashSet<PathBuf>>>>,
     /// By a package's directory: the text of its files that load libraries, in lower case.
     loading_code: RefCell<HashMap<PathBuf, Rc<str>>>,
+    /// By a package's directory and a word: whether its code has that.
+    mentioned: RefCell<HashMap<(PathBuf, String), bool>>,
 }
 
 /// The entry of `site-packages` that a file is in.
@@ -43,6 +45,7 @@ impl<'p> Python<'p> {
             sources,
             imported: RefCell::default(),
             loading_code: RefCell::default(),
+            mentioned: RefCell::default(),
         }
     }
 
@@ -127,10 +130,8 @@ impl<'p> Python<'p> {
 
     /// Whether a package that loads libraries names this one of its own anywhere. It may pass the name to a helper.
     pub(crate) fn loads_own(&self, library: &Path, name: &str) -> bool {
-        top_in_site(library).is_some_and(|top| {
-            self.texts_under(top).any(|text| LOADS.is_match(&text))
-                && self.texts_under(top).any(|text| text.contains(name))
-        })
+        let loads = |top| self.texts_under(top).any(|text| LOADS.is_match(&text));
+        top_in_site(library).is_some_and(loads) && self.mentions(library, name)
     }
 
     /// Each package that has a `version.py`, with the version that this gives.
@@ -152,7 +153,13 @@ impl<'p> Python<'p> {
 
     /// Whether the package around a file has this text in its code.
     pub(crate) fn mentions(&self, file: &Path, wanted: &str) -> bool {
-        top_in_site(file).is_some_and(|top| self.texts_under(top).any(|text| text.contains(wanted)))
+        top_in_site(file).is_some_and(|top| {
+            let mut known = self.mentioned.borrow_mut();
+            let search = || self.texts_under(top).any(|text| text.contains(wanted));
+            *known
+                .entry((top.to_owned(), wanted.to_owned()))
+                .or_insert_with(search)
+        })
     }
 
     /// The sources whose path passes a test, and that load libraries and have this word.

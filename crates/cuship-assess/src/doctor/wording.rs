@@ -243,7 +243,7 @@ impl Findings<'_> {
         } else if let Some((needed, present)) = other_major {
             cause += &match (
                 cuda_major([needed]).or(problem.likely_cuda),
-                cuda_major([present]),
+                cuda_major([present.as_str()]),
             ) {
                 (Some(built), Some(here)) if built != here => format!(
                     ": it was built for CUDA {built}, and the {present} here is of CUDA {here}"

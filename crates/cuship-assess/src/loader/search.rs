@@ -403,8 +403,8 @@ impl<'l> Loader<'l> {
             .filter(move |found| found.object.machine == machine)
     }
 
-    /// The soname of another major version of a library, in the environment or the system's cache.
-    pub(crate) fn other_major_of(&self, name: &str) -> Option<&str> {
+    /// The soname of another major version of a library, in the environment, on `LD_LIBRARY_PATH` or in the system's cache.
+    pub(crate) fn other_major_of(&self, name: &str) -> Option<String> {
         let is_other = |other: &&str| {
             stem(other) == stem(name) && major(other).is_some() && major(other) != major(name)
         };
@@ -414,7 +414,28 @@ impl<'l> Loader<'l> {
             .map(String::as_str)
             .filter(is_other)
             .max();
-        installed.or_else(|| self.system_cache.keys().copied().filter(is_other).max())
+        let on_path = || {
+            let library = Library::of(name)?;
+            let mut sonames = library
+                .releases
+                .iter()
+                .map(|(_, number)| library.soname(*number));
+            let is_in = |directory: &PathBuf, soname: &str| {
+                self.root.resolve(&directory.join(soname)).is_some()
+            };
+            sonames.rfind(|soname| {
+                is_other(&soname.as_str())
+                    && self
+                        .library_path
+                        .iter()
+                        .any(|directory| is_in(directory, soname))
+            })
+        };
+        let cached = || self.system_cache.keys().copied().filter(is_other).max();
+        installed
+            .map(str::to_owned)
+            .or_else(on_path)
+            .or_else(|| cached().map(str::to_owned))
     }
 
     /// The file that `user` gets for this name by its own search path, with links resolved.

@@ -13,7 +13,13 @@ fn a_name_that_is_put_together_is_that_of_the_toolkit_of_the_device_code() {
         lib $S/pkg/libframework.so 'void *dlopen(), *dlsym(); void *start(char *name) { return dlsym(dlopen(name, 2), "cublasCreate_v2"); }'"#,
     );
     let doctor = format!("LD_LIBRARY_PATH=$PWD/system {DOCTOR}");
-    assert_has(&environment.run(1, &doctor), &["needs libcublas.so.12"]);
+    assert_has(
+        &environment.run(1, &doctor),
+        &[
+            "needs libcublas.so.12",
+            "the libcublas.so.11 here is of CUDA 11",
+        ],
+    );
     environment.run(0, &format!("lib system/libcublas.so.12 'int f;'; {doctor}"));
 }
 
@@ -85,4 +91,17 @@ fn advice_does_not_take_away_what_another_package_needs() {
             "releases of plugin and framework that agree on nvidia-cudnn-cu12",
         ],
     );
+}
+
+/// jax-ml/jax#25718
+#[test]
+fn an_older_assembler_on_the_path_is_named() {
+    let environment = Environment::new(
+        r#"cuda $S/pkg/libcompiler.so 'void *dlopen(); void *start() { return dlopen("libdevice.10.bc", 2); }'; touch $S/pkg/libdevice.10.bc
+        for release in 12.1 12.6; do mkdir $release; echo "char text[] = \"Cuda compilation tools, release $release\"; int main() {}" | cc -xc - -o $release/ptxas; done
+        mkdir $S/nvidia; cp 12.6/ptxas $S/nvidia"#,
+    );
+    let with = |release: &str| environment.run(0, &format!("PATH=$PWD/{release}:$PATH {DOCTOR}"));
+    assert_has(&with("12.1"), &["12.1/ptxas of CUDA 12.1 is on PATH"]);
+    assert_has(&with("12.6"), &["All looks fine"]);
 }
