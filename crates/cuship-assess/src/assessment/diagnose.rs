@@ -2,10 +2,11 @@
 
 use cuship_arch::select::FUTURE_GPU;
 use cuship_arch::{Driver, Gpu, GpuSet, Sm, Toolkit};
-use cuship_base::{human_bytes, plural};
+use cuship_base::{file_name, human_bytes, plural};
 use cuship_fatbin::Codec;
 use cuship_inventory::File;
 use cuship_inventory::gpus::describe_as;
+use cuship_inventory::libraries::is_nvidias;
 use serde::Serialize;
 
 use super::device_file::DeviceFile;
@@ -225,6 +226,9 @@ impl Case<'_> {
             }
             _ => String::new(),
         };
+        if is_nvidias(file_name(&file.name)) {
+            return format!("install a release of it for this GPU{toolkit}");
+        }
         format!(
             "use a build for this GPU, or rebuild with {} among the architectures{toolkit}",
             self.gpu.0

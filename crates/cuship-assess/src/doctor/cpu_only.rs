@@ -18,7 +18,8 @@ use crate::Diagnosis;
 use crate::loader::object::file_name;
 use crate::loader::search::Found;
 
-pub(super) const NO_GPU: &str = "no error, but the program finds no GPU and runs on the CPU";
+pub(super) const NO_GPU: &str =
+    "the program finds no GPU, and runs on the CPU or says that it was built without CUDA";
 
 const INSTALL_FOR_CUDA: &str = "install the build for CUDA, which often has another package name, an extra or an index of its own";
 

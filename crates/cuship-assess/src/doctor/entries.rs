@@ -26,6 +26,8 @@ struct Entry {
     package: Option<String>,
     uses_cuda: bool,
     has_device_code: bool,
+    /// Whether it has kernels or loads a file that has, other than NVIDIA's libraries.
+    reaches_kernels: bool,
 }
 
 /// Returns the problems that come after those of the GPU, since they show only when a library is first used.
@@ -131,6 +133,8 @@ fn entries(scene: &Scene) -> Vec<Entry> {
             package: scene.package_of(found),
             uses_cuda,
             has_device_code: scene.has_device_code(found),
+            reaches_kernels: loaded()
+                .any(|found| scene.has_device_code(found) && !is_nvidias(found.object.name())),
             process,
         });
     }
@@ -271,14 +275,16 @@ impl Entry {
         if self.missing_libraries().next().is_none() {
             return twins.next().is_some();
         }
-        // A back end for MPI or InfiniBand, say, unless nothing else can get to the GPU.
-        let is_only_way =
-            self.has_device_code && !all.iter().any(|other| other.uses_cuda && works(other));
-        let needs_other_software = !self.missing_libraries().all(is_for_cuda) && !is_only_way;
+        // A back end for MPI or InfiniBand, say, unless no other kernels are left.
+        let is_only_way = self.has_device_code
+            && !all
+                .iter()
+                .any(|other| other.reaches_kernels && works(other));
+        let needs_other_software = !self.missing_libraries().all(is_for_cuda);
         let lacks_only_add_ons = !self.missing_libraries().any(is_in_toolkit);
-        needs_other_software
-            || twins.any(works)
-            || (lacks_only_add_ons && others().any(|other| other.uses_cuda && works(other)))
+        let is_an_add_on =
+            lacks_only_add_ons && others().any(|other| other.uses_cuda && works(other));
+        twins.any(works) || (!is_only_way && (needs_other_software || is_an_add_on))
     }
 
     fn is_harmed_by(&self, fault: &Fault, is_start: bool, scene: &Scene) -> bool {

@@ -225,7 +225,9 @@ impl Findings<'_> {
             problem.likely_cuda,
             self.installer_for(user),
         ) {
-            Some(advice) => advice,
+            Some(advice) if self.owners.prefers_conda(self.loader.root, user) => advice,
+            // Nothing may lead to a library in a wheel.
+            Some(advice) => format!("{advice}, and then doctor again"),
             None => format!(
                 "install the package that provides {}",
                 first_few(&all, SHOWN)

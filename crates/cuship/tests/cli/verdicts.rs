@@ -418,6 +418,9 @@ fn the_only_library_with_kernels_is_not_optional() {
     let environment =
         Environment::new("lib gone/libblas.so 'int f;'; cuda $S/pkg/libcore.so '' gone/*");
     assert_has(&environment.run(1, DOCTOR), &["needs libblas.so"]);
+    // To find the GPU is not to use it.
+    let finder = "lib $S/pkg/libcudart.so.12 'int f;'; lib $S/pkg/libfinder.so '' $S/pkg/libcudart* -Wl,-rpath,$S/pkg";
+    environment.run(1, &format!("{finder}; {DOCTOR}"));
     environment.run(0, &format!("cuda $S/pkg/libother.so; {DOCTOR}"));
 }
 

@@ -109,7 +109,7 @@ fn a_file_that_no_linker_would_make_stays() {
         let scratch = with_dll("-s");
         scratch.write(
             "damage.py",
-            &format!(
+            format!(
                 "dll = bytearray(open('k.dll', 'rb').read())
 word = lambda at: int.from_bytes(dll[at:at + 4], 'little')
 pe, fatbins = word(60), dll.index(b'.nv_fatb')
