@@ -161,8 +161,13 @@ fn drop_preloaded(scene: &Scene, entries: &mut [Entry]) {
         .filter(|entry| !entry.found.object.is_program)
     {
         faults.retain(|Fault { user, kind }| {
-            let Kind::OffPath { library } = kind else {
-                return true;
+            let library = match kind {
+                Kind::OffPath { library } => library,
+                // A library that is opened on request finds the copy that is loaded already.
+                Kind::Shadowed { rival, .. } => {
+                    return found.object.is_python_module || !reached.contains(&rival.object.path);
+                }
+                _ => return true,
             };
             let name = original_stem(library.object.name()).trim_start_matches("lib");
             let Some(top) = top_in_site(&library.path) else {

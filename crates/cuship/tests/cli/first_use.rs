@@ -105,3 +105,16 @@ fn an_older_assembler_on_the_path_is_named() {
     assert_has(&with("12.1"), &["12.1/ptxas of CUDA 12.1 is on PATH"]);
     assert_has(&with("12.6"), &["All looks fine"]);
 }
+
+#[test]
+fn an_outside_copy_shadows_nothing_that_a_module_has_loaded() {
+    let environment = Environment::new(
+        r#"lib old/libcudart.so.12 'int cudaFree;'; lib $S/nvidia/lib/libcudart.so.12 'int cudaFree; int cudaLater() { return 0; }'
+        cuda $S/pkg/libplugin.so '' $S/nvidia/lib/libcudart.so.12"#,
+    );
+    let doctor = format!("LD_LIBRARY_PATH=$PWD/old {DOCTOR}");
+    assert_has(&environment.run(1, &doctor), &["shadows"]);
+    let module =
+        "module $S/pkg/m.so cudaLater $S/nvidia/lib/* -Wl,--disable-new-dtags,-rpath,$S/nvidia/lib";
+    environment.run(0, &format!("{module}; {doctor}"));
+}
