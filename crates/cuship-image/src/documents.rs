@@ -97,7 +97,9 @@ impl Hasher {
 
 impl Digest {
     pub(crate) fn of(data: &[u8]) -> Self {
-        Hasher::Sha256(Sha256::new_with_prefix(data)).finish()
+        let mut hasher = Hasher::usual();
+        hasher.update(data);
+        hasher.finish()
     }
 
     pub(crate) fn as_str(&self) -> &str {

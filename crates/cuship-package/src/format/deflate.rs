@@ -43,7 +43,9 @@ impl<W: Write + Send> Deflater<W> {
 
     pub(crate) fn finish(mut self) -> io::Result<W> {
         self.compress_batch(true)?;
-        self.out.write_all(&self.output.concat())?;
+        for chunk in &self.output {
+            self.out.write_all(chunk)?;
+        }
         Ok(self.out)
     }
 
